@@ -1,0 +1,1 @@
+"""Where machines may be had, and the search that buys them."""

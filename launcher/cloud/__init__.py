@@ -1,0 +1,1 @@
+"""Calls to Google, with paging, retries and deadlines."""

@@ -1,0 +1,1 @@
+"""Environments: plan, review, apply exactly that, and watch for drift."""

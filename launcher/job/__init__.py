@@ -1,0 +1,1 @@
+"""Start a job on the nodes, follow it, and judge it."""

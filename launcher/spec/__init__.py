@@ -1,0 +1,1 @@
+"""Text in, a frozen and validated request out. No network."""

@@ -1,0 +1,80 @@
+"""The pinned Terraform and provider, fetched from conda-forge into the user's cache on first use."""
+
+import asyncio
+import fcntl
+import json
+import os
+import platform
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from launcher.errors import BadInput, Blocked
+
+TERRAFORM_VERSION = "1.15.5"
+PROVIDER_VERSION = "7.33.0"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    terraform: Path
+    provider_mirror: Path | None
+
+    def cli_config(self) -> str:
+        if self.provider_mirror is None:
+            plugins = cache_dir() / "plugin-cache"
+            plugins.mkdir(parents=True, exist_ok=True)
+            return f"plugin_cache_dir = {json.dumps(str(plugins))}\nplugin_cache_may_break_dependency_lock_file = true\n"
+        return f"provider_installation {{\n  filesystem_mirror {{ path = {json.dumps(str(self.provider_mirror))} }}\n}}\n"
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("LAUNCHER_CACHE") or platformdirs.user_cache_dir("accel-launcher"))
+
+
+def ensure_toolchain(progress: Callable[[str], None]) -> Toolchain:
+    chosen = os.environ.get("LAUNCHER_TERRAFORM")
+    binary = shutil.which(chosen) if chosen else None
+    if chosen and not binary:
+        raise BadInput(f"LAUNCHER_TERRAFORM is {chosen!r}, which is not a program. Correct it, or unset it.")
+    # conda-forge builds the provider for this platform alone; elsewhere `terraform init` asks its registry.
+    mirrored = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    packages = [f"terraform=={TERRAFORM_VERSION}"]
+    if mirrored:
+        packages.append(f"terraform-provider-google=={PROVIDER_VERSION}")
+    prefix = cache_dir() / f"terraform-{TERRAFORM_VERSION}-google-{PROVIDER_VERSION}"
+    if mirrored or not binary:
+        ensure_packages(packages, prefix, progress)
+    terraform = Path(binary).absolute() if binary else prefix / "bin" / "terraform"
+    return Toolchain(terraform, prefix / "plugins" if mirrored else None)
+
+
+def ensure_packages(packages: Sequence[str], prefix: Path, progress: Callable[[str], None]) -> None:
+    """Install conda-forge packages under `prefix`, once, however many launchers ask at the same time."""
+    stamp, wanted = prefix / ".installed", " ".join(packages)
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        with open(prefix.with_name(prefix.name + ".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if stamp.exists() and stamp.read_text() == wanted:
+                return
+            progress(f"Fetching {', '.join(packages)} into {prefix} (first use only)")
+            asyncio.run(_install(packages, prefix))
+            stamp.write_text(wanted)
+    except Exception as error:  # rattler's errors share no base class
+        raise Blocked(
+            f"Could not fetch {wanted} from conda-forge: {error}\n"
+            "Check the network and the free disk space, or point LAUNCHER_CACHE at a folder that you can write."
+        ) from error
+
+
+async def _install(packages: Sequence[str], prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], list(packages), virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)

@@ -1,0 +1,1 @@
+"""What the bucket remembers: records, leases and the history of stockouts."""

@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Container-Optimized OS: /var is mounted no-exec and / is read-only.
+
+allow_exec() {
+  mount --bind "$1" "$1"
+  mount -o remount,exec "$1"
+}
+
+pull() {
+  HOME="$STATE" docker-credential-gcr configure-docker --registries="${1%%/*}"
+  HOME="$STATE" retry docker pull --quiet "$1"
+}
+
+start_rxdm() { # READY_LINE DOCKER_ARGUMENTS...
+  docker rm --force rxdm >/dev/null 2>&1 || true
+  docker run --detach --name=rxdm --privileged --network=host --cap-add=NET_ADMIN "${GPU_DEVICES[@]}" \
+    --env=LD_LIBRARY_PATH=/usr/local/nvidia/lib64 "${@:2}"
+  for _ in {1..300}; do
+    if [[ "$(docker logs rxdm 2>&1)" == *"$1"* ]]; then
+      echo "$1" >"$STATE/rxdm.ready"
+      return
+    fi
+    sleep 1
+  done
+  docker logs --tail=30 rxdm
+  return 1
+}
+
+# A plugin's own profile wins over our table: its values change by release, and its checker aborts on a wrong one.
+adopt_profile() { # SCRIPT [NAME=value...]
+  [[ -f "$1" ]] || return 0
+  # shellcheck disable=SC2016 # $0 is for the inner shell
+  env -i PATH="$PATH:$NVIDIA/bin" "${@:2}" bash -c 'source "$0" >/dev/null; env' "$1" | grep '^NCCL_' >>"$STATE/container.env"
+}
+
+rm -f "$STATE/rxdm.ready"
+
+step "open the host firewall to the other nodes"
+iptables -I INPUT -p tcp -j ACCEPT
+
+step "make the scratch volume"
+SCRATCH="$ROOT/var/lib/scratch"
+mkdir -p "$SCRATCH"
+ssds=("$ROOT"/dev/disk/by-id/google-local-nvme-ssd-*)
+if ((${#ssds[@]} > 0)); then
+  volume="${ssds[0]}"
+  if ((${#ssds[@]} > 1)); then
+    volume="$ROOT/dev/md/scratch"
+    mdadm --stop --scan || true # an array from before a reboot
+    mdadm --create "$volume" --run --level=0 --raid-devices="${#ssds[@]}" "${ssds[@]}"
+  fi
+  mkfs.ext4 -q -F -m 0 -E nodiscard "$volume"
+  mount "$volume" "$SCRATCH"
+else
+  allow_exec "$SCRATCH"
+fi
+chmod 1777 "$SCRATCH"
+container_args "--volume=$SCRATCH:/scratch"
+
+NVIDIA="$ROOT/var/lib/nvidia"
+GPU_DEVICES=()
+if ((GPU_COUNT > 0)); then
+  step "install the GPU driver"
+  retry cos-extensions install gpu -- "--version=$GPU_DRIVER"
+  allow_exec "$NVIDIA"
+  "$NVIDIA/bin/nvidia-smi" -pm 1
+  # Only devices that exist: docker would refuse a missing one, and the health check names it better.
+  for device in "$ROOT"/dev/nvidia[0-9]* "$ROOT/dev/nvidiactl" "$ROOT/dev/nvidia-uvm"; do
+    GPU_DEVICES+=("--device=$device")
+  done
+  container_args "${GPU_DEVICES[@]}" "--volume=$NVIDIA:/usr/local/nvidia"
+  library_path /usr/local/nvidia/lib64
+fi

@@ -1,0 +1,26 @@
+# The Cloud TPU API has no empty group and no template. So the node is only defined here, where a plan shows it,
+# and the launcher creates it.
+
+module "tpu_boot_script" {
+  source   = "../../modules/boot-script"
+  prologue = local.start_agent
+}
+
+locals {
+  tpu_node = var.tpu == null || local.tpu_slice ? null : {
+    acceleratorType        = var.tpu.accelerator_type
+    runtimeVersion         = var.tpu.runtime_version
+    description            = var.description
+    labels                 = var.vm.labels
+    shieldedInstanceConfig = { enableSecureBoot = var.vm.secure_boot }
+    serviceAccount = {
+      email = var.vm.service_account == "default" ? null : var.vm.service_account
+      scope = ["https://www.googleapis.com/auth/cloud-platform"]
+    }
+    metadata = merge(local.vm.metadata, {
+      launcher-agent          = filebase64(var.agent_file)
+      enable-guest-attributes = "TRUE"
+      startup-script          = module.tpu_boot_script.script
+    })
+  }
+}
