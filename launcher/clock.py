@@ -1,5 +1,6 @@
 """Time as an argument, so that tests can run hours of waiting in a moment."""
 
+import os
 import time
 from typing import Protocol
 
@@ -21,3 +22,11 @@ class WallClock:
 
 
 WALL = WallClock()
+
+
+def patience(seconds: float) -> float:
+    """A deadline of the launcher's own, stretched or shortened by LAUNCHER_PATIENCE."""
+    try:
+        return seconds * min(max(float(os.environ.get("LAUNCHER_PATIENCE", 1)), 0.001), 1000)
+    except ValueError:
+        return seconds

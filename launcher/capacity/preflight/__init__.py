@@ -1,0 +1,1 @@
+"""Read-only checks, made in parallel before anything is created. What cannot be learnt never blocks."""

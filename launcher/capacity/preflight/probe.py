@@ -1,0 +1,24 @@
+"""What the checks share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from launcher.cloud.retry import CloudError
+from launcher.store.record import Outcome
+
+T = TypeVar("T")
+SECONDS = 5  # of retries; a check is not worth more of the launch's time
+
+
+@dataclass(frozen=True)
+class Objection:
+    outcome: Outcome
+    message: str
+
+
+def or_unknown(look: Callable[[], T]) -> T | None:
+    try:
+        return look()
+    except CloudError:
+        return None

@@ -1,0 +1,52 @@
+"""Finds each reservation's zone, and checks that the request fits it."""
+
+from launcher.capacity.candidates import candidate_for
+from launcher.capacity.preflight.probe import SECONDS, or_unknown
+from launcher.cloud.api import Json
+from launcher.cloud.services import Google, last
+from launcher.errors import Blocked
+from launcher.spec.request import Request
+from launcher.store.record import Candidate
+
+
+def reserved_candidates(google: Google, request: Request) -> list[Candidate]:
+    return [
+        candidate
+        for index, reference in enumerate(request.infra.reservation)
+        for candidate in _candidates(google, request, reference, f"r{index}")
+    ]
+
+
+def _candidates(google: Google, request: Request, reference: str, offer: str) -> list[Candidate]:
+    infra, hardware, parts = request.infra, request.hardware, reference.split("/")
+    owner, name = parts[1] if len(parts) > 1 else request.project, parts[-1]
+    named_zones = parts[3:4] if "zones" in parts[2:3] else list(infra.zones)
+    # A shared reservation lies in its owner's project, which its users often cannot read.
+    query = {"project": owner, "filter": f'name = "{name}"', "seconds": SECONDS}
+    found = or_unknown(lambda: list(google.compute.items("reservations.aggregatedList", **query))) if hardware.machine_type else None
+    if found is None:
+        places: dict[str, Json] = {zone: {} for zone in named_zones or [infra.first_zone]}
+    else:
+        places = {last(held["zone"]): held for held in found if last(held["zone"]) in named_zones or not named_zones}
+        if not places:
+            where = f"{' or '.join(named_zones)} of " if named_zones else ""
+            raise Blocked(f"There is no reservation {name} in {where}the project {owner}. For a shared one, write projects/OWNER/reservations/{name}.")
+    candidates = []
+    for zone, held in places.items():
+        _check_fit(held, request)
+        is_bound = bool(hardware.tpu or (hardware.family and hardware.family.reservation_bound)) or held.get("deploymentType") == "DENSE"
+        short = name if owner == request.project else f"projects/{owner}/reservations/{name}"
+        facts = {"offer": offer, "reservation": short, "reservation_bound": is_bound}
+        candidates.append(candidate_for(infra, zone, "reservation").model_copy(update=facts))
+    return candidates
+
+
+def _check_fit(held: Json, request: Request) -> None:
+    machine_type = held.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")
+    if machine_type not in (None, request.hardware.machine_type):
+        raise Blocked(f"A mismatch: the reservation {held['name']} is for {machine_type}, not {request.hardware.name}. Change one of them.")
+    if held and not held.get("specificReservationRequired"):
+        raise Blocked(
+            f"The reservation {held['name']} cannot be named: any matching VM consumes it. "
+            f'Drop "reservation", and launch on-demand in {last(held["zone"])}.'
+        )

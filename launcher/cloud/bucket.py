@@ -1,0 +1,132 @@
+"""A folder of a Cloud Storage bucket, with writes that can be made conditional."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import google.api_core.exceptions
+import google.auth.exceptions
+import urllib3
+from google.auth.transport.requests import AuthorizedSession
+from google.cloud import storage
+from google.cloud.storage.exceptions import DataCorruption
+from requests.adapters import HTTPAdapter
+
+from launcher.cloud.refusals import classify
+from launcher.cloud.retry import CloudError, call_timeout, unless_missing, with_retries
+from launcher.cloud.session import Session
+from launcher.errors import Blocked
+
+T = TypeVar("T")
+ABSENT = 0  # the generation of an object that does not exist
+_RETRY_SECONDS = 150
+
+
+class Conflict(Blocked):
+    """Someone else wrote the object first."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    generation: int
+    updated: float
+    size: int
+    metadata: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Stored:
+    content: bytes
+    generation: int
+
+
+class Bucket:
+    def __init__(self, session: Session, url: str) -> None:
+        self.url = url
+        self.name, _, prefix = url.removeprefix("gs://").partition("/")
+        self.prefix = prefix + "/" if prefix else ""
+        http = AuthorizedSession(session.credentials)
+        http.trust_env = session.endpoint is None
+        for scheme in ("http://", "https://"):
+            http.mount(scheme, HTTPAdapter(pool_maxsize=32))
+        options = {"api_endpoint": session.endpoint or "https://storage.googleapis.com"}
+        self._bucket = storage.Client(None, session.credentials, _http=http, client_options=options).bucket(self.name)
+        self._clock_offset = 0.0
+
+    def now(self) -> float:
+        """Google's time, as learnt from our last write. A laptop's own clock cannot judge another's lease."""
+        return time.time() + self._clock_offset
+
+    def read(self, name: str, most_bytes: int | None = None) -> Stored | None:
+        def download(**options: Any) -> Stored:
+            blob = self._bucket.blob(self.prefix + name)
+            content = blob.download_as_bytes(end=most_bytes and most_bytes - 1, **options)
+            return Stored(content[:most_bytes], int(blob.generation))
+
+        return unless_missing(lambda: self._call(download))
+
+    def entry(self, name: str) -> Entry | None:
+        blob = self._call(lambda **options: self._bucket.get_blob(self.prefix + name, **options))
+        return self._entry(blob) if blob else None
+
+    def entries(self, folder: str, start: str = "") -> list[Entry]:
+        """Objects whose names begin with `folder`, from the name `folder + start` on."""
+        prefix = self.prefix + folder
+        fields = "items(name,generation,updated,size,metadata),nextPageToken"
+        listing = {"prefix": prefix, "start_offset": prefix + start, "fields": fields}
+        return self._call(lambda **options: [self._entry(blob) for blob in self._bucket.list_blobs(**listing, **options)])
+
+    def write(
+        self,
+        name: str,
+        content: bytes | str,
+        if_generation: int | None = None,
+        metadata: dict[str, str] | None = None,
+        seconds: float = _RETRY_SECONDS,
+    ) -> int:
+        """Returns the new generation."""
+        data = content.encode() if isinstance(content, str) else content
+        blob = self._bucket.blob(self.prefix + name)
+        blob.metadata = metadata
+        try:
+            self._call(lambda **options: blob.upload_from_string(data, if_generation_match=if_generation, **options), seconds)
+        except CloudError as error:
+            if error.status != 412:
+                raise
+            # After a lost reply, the write that beat ours is our own.
+            if error.may_have_landed and (stored := self.read(name)) and stored.content == data:
+                return stored.generation
+            raise Conflict(f"Another launcher changed {self.url}/{name} at the same moment. Try again.") from None
+        self._clock_offset = blob.updated.timestamp() - time.time()
+        return int(blob.generation)
+
+    def delete(self, name: str, if_generation: int | None = None, seconds: float = _RETRY_SECONDS) -> None:
+        """An object that is gone, or no longer that generation, is left alone."""
+        blob = self._bucket.blob(self.prefix + name)
+        try:
+            self._call(lambda **options: blob.delete(if_generation_match=if_generation, **options), seconds)
+        except CloudError as error:
+            if error.status not in (404, 412):
+                raise
+
+    def _entry(self, blob: Any) -> Entry:
+        name = blob.name.removeprefix(self.prefix)
+        return Entry(name, int(blob.generation), blob.updated.timestamp(), int(blob.size), blob.metadata or {})
+
+    def _call(self, action: Callable[..., T], seconds: float = _RETRY_SECONDS) -> T:
+        def attempt() -> T:
+            try:
+                return action(timeout=call_timeout(), retry=None)
+            except google.api_core.exceptions.GoogleAPICallError as error:
+                content = error.response.content if error.response is not None else error.message.encode()
+                failure = CloudError.from_reply(int(error.code or 500), content)
+                failure.args = (f"Bucket gs://{self.name}: {failure}",)
+                raise failure from None
+            except google.auth.exceptions.RefreshError as error:
+                raise CloudError(classify([f"Google refused the credentials: {error.args[0]}"], 401), 401) from None
+            except (OSError, urllib3.exceptions.HTTPError, google.auth.exceptions.TransportError, DataCorruption) as error:
+                raise CloudError.no_answer(f"the bucket gs://{self.name}", error) from None
+
+        return with_retries(attempt, seconds)

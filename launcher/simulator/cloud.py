@@ -1,0 +1,183 @@
+"""The simulated cloud behind its HTTP server: who may call, what is allowed, which fault strikes, who answers."""
+
+import json
+import re
+import secrets
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.message import Message
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from launcher.simulator import discovery
+from launcher.simulator.accounts import Accounts
+from launcher.simulator.compute.groups import Groups
+from launcher.simulator.compute.instances import Instances
+from launcher.simulator.compute.operations import Operations
+from launcher.simulator.compute.project import DEFAULT_ACCOUNT, Projects
+from launcher.simulator.compute.resources import Resources
+from launcher.simulator.guests import Guests
+from launcher.simulator.partial_response import partial_response
+from launcher.simulator.scenario import Fault, Scenario
+from launcher.simulator.storage import Storage, split_multipart
+from launcher.simulator.tpu import Tpus
+from launcher.simulator.wire import Call, Handler, Json, Raw, Refusal, json_reply
+from launcher.simulator.world import World
+
+_API_PATH = re.compile(r"/(compute/|storage/v1/|upload/|download/|v\d\w*/)")
+_USER = "user@example.com"
+
+
+@dataclass(frozen=True)
+class Logged:
+    at: float
+    method: str
+    target: str
+    is_write: bool
+    by_node: bool
+
+
+class NoReply(Exception):
+    """The connection is to be dropped, at once or after a long silence."""
+
+    def __init__(self, silence: bool) -> None:
+        self.silence = silence
+
+
+class Cloud:
+    def __init__(self, scenario: Scenario, folder: Path, endpoint: str) -> None:
+        self.token, self.node_token = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        self.world = world = World(scenario, folder)
+        self.storage, self.accounts, self.tpus = Storage(world), Accounts(world), Tpus(world)
+        self.guests = world.fleet.guests = Guests(world, self.storage, endpoint, self.node_token)
+        self.operations = Operations(world)
+        self.resources = Resources(world, self.operations)
+        self.groups, self.projects = Groups(self.resources), Projects(self.resources)
+        self.handlers: dict[str, Handler] = {}
+        instances = Instances(self.resources, self.guests.serial_output)
+        for service in (self.storage, self.accounts, self.tpus, self.operations, self.resources, self.groups, self.projects, instances):
+            self.handlers |= service.handlers()
+        self.log: list[Logged] = []
+        self.rejected: list[str] = []
+        self.after_call: Callable[[Logged], None] = lambda _: None  # runs before the reply is sent
+        self._fault_matches: Counter[int] = Counter()
+
+    def state(self) -> Json:
+        with self.world.timeline.lock:
+            fleet = self.world.fleet
+            return {
+                "billing": len(fleet.billing_since),
+                "peak_billing": fleet.peak_billing,
+                "vm_seconds": round(fleet.vm_seconds(), 1),
+                "resources": self.world.made_by_clients(),
+                "rejected": self.rejected + self.world.timeline.crashes,
+            }
+
+    def answer(self, verb: str, url: str, headers: Message, content: bytes) -> Raw:
+        path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
+        api = "compute"
+        try:
+            if not _API_PATH.match(path) and (reply := self._answer_outside_apis(path, headers, content)):
+                return reply
+            if not _API_PATH.match(path):  # the XML API's way to read an object
+                bucket, _, name = path[1:].partition("/")
+                path, query = f"/storage/v1/b/{bucket}/o/{quote(unquote(name), safe='')}", {"alt": "media"}
+            route = discovery.route(verb, path.removeprefix("/upload").removeprefix("/download"))
+            api = route.api.name
+            call = self._read_call(route, query, headers, content)
+            return self._dispatch(route, call, f"{call.path}?{unquote(urlsplit(url).query)}")
+        except discovery.Breach as breach:
+            self.rejected.append(f"{verb} {path}: {breach}")
+            return Refusal(400, "invalid", str(breach)).reply(api)
+        except Refusal as refusal:
+            return refusal.reply(api)
+        except NoReply:
+            raise
+        except Exception:
+            self.rejected.append(f"{verb} {path}: the simulator failed: {traceback.format_exc()}")
+            return Refusal(501, "notImplemented", self.rejected[-1]).reply(api)
+
+    def _answer_outside_apis(self, path: str, headers: Message, content: bytes) -> Raw | None:
+        if path == "/_sim/state":
+            return json_reply(self.state())
+        if path == "/_sim/calls":
+            return json_reply([vars(entry) for entry in self.log])
+        if path.startswith("/_upload/"):
+            with self.world.timeline.lock:
+                return self.storage.continue_upload(path.removeprefix("/_upload/"), headers, content)
+        if path == "/oauth2/v3/userinfo":
+            return json_reply({"email": _USER})
+        if path == "/" or path.startswith(("/computeMetadata/", "/_sim/")):
+            return Raw(status=404)
+        return None
+
+    def _read_call(self, route: discovery.Route, query: dict[str, str], headers: Message, content: bytes) -> Call:
+        route.api.check_args(route.method, route.args, query)
+        fields = content
+        if query.get("uploadType") == "multipart":
+            fields, content = split_multipart(headers["Content-Type"], content)
+        elif query.get("uploadType") == "media":
+            fields = b""
+        try:
+            body = json.loads(fields) if fields.strip() else {}
+        except ValueError as error:
+            raise discovery.Breach(f"Invalid JSON payload received. {error}") from error
+        body = route.api.clean(body or {}, route.method.get("request", {"type": "object"}), "resource")
+        version = route.api.document["version"]
+        return Call(route.method["id"], route.path, query | route.args, body, content, headers, version=version)
+
+    def _dispatch(self, route: discovery.Route, call: Call, target: str) -> Raw:
+        by_node = self._authenticate(route.api.name, call)
+        is_write = route.method["httpMethod"] != "GET" and not re.search(r"\.(list|get|wait|test|capacity)\w*$", call.method)
+        entry = Logged(time.time(), call.method, target + call.body.get("name", ""), is_write, by_node)
+        if call.method not in self.handlers:
+            raise Refusal(501, "notImplemented", f"The simulator does not serve {call.method}.")
+        with self.world.timeline.lock:
+            self.log.append(entry)
+            fault = self._fault_for(entry)
+            if fault and fault.effect == "no-answer":
+                raise NoReply(silence=True)
+            if fault and fault.effect == "error":
+                raise Refusal(fault.status, fault.reason, fault.message)
+            call.fault = fault if fault and fault.effect != "lost-reply" else None
+            reply = self._handle(route, call)
+        self.after_call(entry)
+        if fault and fault.effect == "lost-reply":
+            raise NoReply(silence=False)
+        return reply
+
+    def _handle(self, route: discovery.Route, call: Call) -> Raw:
+        reply: Json | Raw | None = None
+        if route.api.name == "compute":
+            self.projects.admit(call)
+            self.groups.publish()
+            reply = self.operations.repeated(call)
+        elif route.api.name == "tpu":
+            self.projects.ensure(call.args["projectsId"])
+        reply = reply or self.handlers[call.method](call)
+        if isinstance(reply, Raw):
+            return reply
+        if "fields" in call.args:
+            reply = partial_response(reply, call.args["fields"])
+        return json_reply(route.api.clean(reply, route.method["response"], "reply"))
+
+    def _authenticate(self, api: str, call: Call) -> bool:
+        """Whether the caller is a node."""
+        token = call.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token == self.node_token and api in self.world.scenario.node.denied:
+            raise Refusal(403, "forbidden", f"{DEFAULT_ACCOUNT} does not have {call.method} access to {call.path}.")
+        if token not in (self.token, self.node_token) and api != "storage":
+            raise Refusal(401, "authError", "Request had invalid authentication credentials.")
+        return token == self.node_token
+
+    def _fault_for(self, entry: Logged) -> Fault | None:
+        for fault in self.world.scenario.faults:
+            if fnmatchcase(entry.method, fault.method) and fault.where in entry.target:
+                self._fault_matches[id(fault)] += 1
+                if fault.after < self._fault_matches[id(fault)] <= fault.after + fault.times:
+                    return fault
+        return None

@@ -1,0 +1,133 @@
+"""The calls on single VMs."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from functools import partial
+
+from launcher.simulator.catalog import region_of
+from launcher.simulator.compute.listing import aggregated, listed
+from launcher.simulator.compute.operations import OperationFailed
+from launcher.simulator.compute.resources import Resources
+from launcher.simulator.compute.rules import FINGERPRINT, Rules
+from launcher.simulator.fleet import Vm
+from launcher.simulator.wire import LINK, Call, Handler, Json, Refusal, last, not_found, numeric_id
+
+_MODELS = {"SPOT": "spot", "FLEX_START": "flex-start"}
+
+
+def vm_from(project: str, zone: str, name: str, properties: Json) -> Vm:
+    provisioning = _MODELS.get(properties["scheduling"]["provisioningModel"], "on-demand")
+    metadata = {item["key"]: item.get("value", "") for item in properties["metadata"].get("items", [])}
+    reservation = next(iter(properties.get("reservationAffinity", {}).get("values", [])), None)
+    machine_type = last(properties["machineType"])
+    return Vm(project, zone, name, machine_type, provisioning, properties, metadata, reservation=reservation)
+
+
+def guest_attributes(vm: Vm, query_path: str) -> Json:
+    items = [
+        {"namespace": name.partition("/")[0], "key": name.partition("/")[2], "value": value}
+        for name, value in vm.guest_attributes.items()
+        if name.startswith(query_path)
+    ]
+    return {"queryPath": query_path, "queryValue": {"items": items}}
+
+
+class Instances:
+    def __init__(self, resources: Resources, serial_output: Callable[[Vm], str]) -> None:
+        self.resources, self.world, self.operations = resources, resources.world, resources.operations
+        self.serial_output = serial_output
+
+    def handlers(self) -> dict[str, Handler]:
+        calls: dict[str, Handler] = {
+            "get": lambda call: _view(self.vm(call)),
+            "list": lambda call: listed(self._views(call), call, self.world.scenario.google.page_size),
+            "aggregatedList": lambda call: aggregated(self._views(call), call, self.world.scenario.google.page_size),
+            "getSerialPortOutput": lambda call: {"contents": self.serial_output(self.vm(call))},
+            "getGuestAttributes": self.get_guest_attributes,
+            "setMetadata": self.set_metadata,
+            "setLabels": self.set_labels,
+            "bulkInsert": self.bulk_insert,
+            "delete": self.delete,
+        }
+        return {f"compute.instances.{verb}": handler for verb, handler in calls.items()}
+
+    def vm(self, call: Call) -> Vm:
+        path = "/".join(call.path.split("/")[:6])
+        vm = self.world.fleet.vms.get(path)
+        if vm is None or vm.is_tpu_api_host:
+            raise not_found(path)
+        return vm
+
+    def get_guest_attributes(self, call: Call) -> Json:
+        vm, query_path = self.vm(call), call.args.get("queryPath", "")
+        if vm.metadata.get("enable-guest-attributes", "").upper() != "TRUE":
+            raise Refusal(403, "forbidden", "Guest attributes endpoint access is disabled.")
+        found = guest_attributes(vm, query_path)
+        if not found["queryValue"]["items"]:
+            raise Refusal(404, "notFound", f"The resource '{query_path}' of type 'Guest Attribute' was not found.")
+        return found
+
+    def set_metadata(self, call: Call) -> Json:
+        vm = self.vm(call)
+        if call.body.get("fingerprint") != _fingerprint(vm):
+            raise Refusal(412, "conditionNotMet", "Supplied fingerprint does not match current metadata fingerprint.")
+        vm.metadata = {item["key"]: item.get("value", "") for item in call.body.get("items", [])}
+        return self.operations.start(call, vm.path, self.world.scenario.seconds.resize, lambda: None)
+
+    def set_labels(self, call: Call) -> Json:
+        vm = self.vm(call)
+        vm.properties = vm.properties | {"labels": call.body.get("labels", {})}
+        return self.operations.start(call, vm.path, 0, lambda: None)
+
+    def delete(self, call: Call) -> Json:
+        vm = self.vm(call)
+        self.world.fleet.delete(vm)
+        return self.operations.start(call, vm.path, self.world.scenario.seconds.delete_vm, lambda: None)
+
+    def bulk_insert(self, call: Call) -> Json:
+        """All or none. The launcher never calls this; the tool that it is measured against does."""
+        project, zone, properties = call.args["project"], call.args["zone"], call.body["instanceProperties"]
+        rules = Rules(self.world, call.path, lambda path: path not in self.resources.busy)
+        rules.vm_properties(properties, region_of(zone))
+        vms = [vm_from(project, zone, name, properties) for name in call.body["perInstanceProperties"]]
+        _, error = self.world.market.grant(vms[0], len(vms))
+        seconds = self.world.scenario.seconds
+        if error:
+            return self.operations.start(call, call.path, seconds.refusal, partial(_fail, error))
+        for vm in vms:
+            self.world.fleet.create(vm)
+        return self.operations.start(call, call.path, seconds.boot, lambda: None)
+
+    def _views(self, call: Call) -> list[Json]:
+        return [
+            _view(vm)
+            for vm in self.world.fleet.vms.values()
+            if vm.project == call.args["project"] and vm.zone == call.args.get("zone", vm.zone) and not vm.is_tpu_api_host
+        ]
+
+
+def _fail(error: Json) -> None:
+    raise OperationFailed(503, error)
+
+
+def _fingerprint(vm: Vm) -> str:
+    return hashlib.sha1(json.dumps(vm.metadata, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _view(vm: Vm) -> Json:
+    zone = f"{LINK}projects/{vm.project}/zones/{vm.zone}"
+    first, *others = vm.properties["networkInterfaces"]
+    items = [{"key": key, "value": value} for key, value in vm.metadata.items()]
+    return {key: vm.properties[key] for key in ("labels", "scheduling", "serviceAccounts") if key in vm.properties} | {
+        "kind": "compute#instance",
+        "id": numeric_id(LINK + vm.path),
+        "name": vm.name,
+        "zone": zone,
+        "machineType": f"{zone}/machineTypes/{vm.machine_type}",
+        "status": vm.status,
+        "selfLink": LINK + vm.path,
+        "labelFingerprint": FINGERPRINT,
+        "metadata": {"fingerprint": _fingerprint(vm), "items": items},
+        "networkInterfaces": [first | {"networkIP": vm.ip}, *others],
+    }

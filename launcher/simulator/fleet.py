@@ -1,0 +1,118 @@
+"""Every VM and TPU host: its life from STAGING to gone, and what it has cost."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from launcher.simulator.catalog import region_of
+from launcher.simulator.scenario import Scenario
+from launcher.simulator.timeline import Timeline
+from launcher.simulator.wire import Json
+
+_SPOT_NOTICE_SECONDS = 30
+
+
+@dataclass(eq=False)
+class Vm:
+    project: str
+    zone: str
+    name: str
+    machine_type: str
+    provisioning: str
+    properties: Json  # as in an instance template
+    metadata: dict[str, str]
+    peers: int = 1
+    reservation: str | None = None
+    is_tpu_api_host: bool = False
+    status: str = "STAGING"
+    ip: str = ""
+    preempted: bool = False
+    deleting: bool = False
+    guest_attributes: dict[str, str] = field(default_factory=dict)
+    on_change: Callable[[], None] = field(default=lambda: None, repr=False)
+
+    @property
+    def region(self) -> str:
+        return region_of(self.zone)
+
+    @property
+    def path(self) -> str:
+        return f"projects/{self.project}/zones/{self.zone}/instances/{self.name}"
+
+
+class Guests(Protocol):
+    def boot(self, vm: Vm) -> None: ...
+
+    def halt(self, vm: Vm) -> None: ...
+
+
+class Fleet:
+    guests: Guests
+
+    def __init__(self, scenario: Scenario, timeline: Timeline) -> None:
+        self.scenario, self.timeline = scenario, timeline
+        self.vms: dict[str, Vm] = {}
+        self.billing_since: dict[Vm, float] = {}
+        self.peak_billing = 0
+        self._billed = 0.0
+        self._addresses = itertools.count()
+
+    def vm_seconds(self) -> float:
+        return self._billed + sum(self.timeline.elapsed() - since for since in self.billing_since.values())
+
+    def add(self, vm: Vm) -> None:
+        number = next(self._addresses)
+        vm.ip = f"127.1.{number // 250 % 256}.{number % 250 + 2}"
+        self.vms[vm.path] = vm
+        if vm.status != "TERMINATED":
+            self.billing_since[vm] = self.timeline.elapsed()
+            self.peak_billing = max(self.peak_billing, len(self.billing_since))
+
+    def create(self, vm: Vm) -> None:
+        self.add(vm)
+        self.timeline.after(self.scenario.seconds.boot, lambda: self._run(vm))
+        if limit := vm.properties.get("scheduling", {}).get("maxRunDuration"):
+            self.timeline.after_real(int(limit["seconds"]), lambda: self.delete(vm))
+
+    def delete(self, vm: Vm) -> None:
+        if vm.deleting:
+            return
+        vm.deleting = True
+        self.guests.halt(vm)
+        vm.status = "STOPPING" if vm in self.billing_since else vm.status
+        self.timeline.after(self.scenario.seconds.delete_vm, lambda: self._remove(vm))
+        vm.on_change()
+
+    def preempt(self, vm: Vm) -> None:
+        """Spot gets Google's notice; any other VM is simply lost with its host."""
+        if vm.status == "RUNNING":
+            vm.preempted = vm.provisioning == "spot"
+            self.timeline.after(_SPOT_NOTICE_SECONDS if vm.preempted else 0, lambda: self.power_off(vm))
+
+    def power_off(self, vm: Vm) -> None:
+        if vm.status == "RUNNING":
+            self.guests.halt(vm)
+            vm.status = "TERMINATED"
+            if not vm.is_tpu_api_host:  # a TPU bills until it is deleted or preempted
+                self.stop_billing(vm)
+            vm.on_change()
+
+    def stop_billing(self, vm: Vm) -> None:
+        if vm in self.billing_since:
+            self._billed += self.timeline.elapsed() - self.billing_since.pop(vm)
+
+    def _run(self, vm: Vm) -> None:
+        if vm.deleting:
+            return
+        vm.status = "RUNNING"
+        self.guests.boot(vm)
+        if (preempt_after := self.scenario.zone(vm.zone).preempt_after) is not None:
+            self.timeline.after(preempt_after, lambda: self.preempt(vm))
+        vm.on_change()
+
+    def _remove(self, vm: Vm) -> None:
+        self.stop_billing(vm)
+        del self.vms[vm.path]
+        vm.status = "GONE"
+        vm.on_change()

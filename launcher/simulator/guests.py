@@ -1,0 +1,164 @@
+"""A running VM is a process tree: the template's real boot script, in a folder of its own, with stand-ins on PATH."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from launcher.simulator.fleet import Vm
+from launcher.simulator.metadata import MetadataServer
+from launcher.simulator.storage import Storage
+from launcher.simulator.wire import relative
+from launcher.simulator.world import World
+
+MAX_PROCESSES = 128
+_ALWAYS_BOOTED_UP_TO = 8
+_HOST = Path(__file__).parent / "host"
+_HARMLESS = ["bash", "sh", "cat", "chmod", "env", "grep", "mkdir", "rm", "sleep", "tee", "uv", "ps", "echo"]
+_RECORDED = ["docker-credential-gcr", "iptables", "mdadm", "mkfs.ext4", "modprobe", "mount", "sysctl"]
+_ACTED = ["apt-get", "cos-extensions", "poweroff", "systemd-run"]
+_POWERED_OFF = 75
+
+
+@dataclass
+class _Guest:
+    process: "subprocess.Popen[bytes]"
+    metadata: MetadataServer
+
+
+class Guests:
+    def __init__(self, world: World, storage: Storage, endpoint: str, token: str) -> None:
+        self.world, self.storage, self.endpoint, self.token = world, storage, endpoint, token
+        self.running: dict[Vm, _Guest] = {}
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def root(self, vm_name: str) -> Path:
+        return self.world.folder / "vms" / vm_name
+
+    def serial_output(self, vm: Vm) -> str:
+        serial = self.root(vm.name) / "serial"
+        return serial.read_bytes()[-(2**20) :].decode(errors="replace") if serial.exists() else ""
+
+    def recorded_calls(self, vm_name: str) -> list[list[str]]:
+        text = (self.root(vm_name) / "calls").read_text(errors="replace")
+        return [call.split("\0")[:-1] for call in text.split("\x1e")[:-1]]
+
+    def boot(self, vm: Vm) -> None:
+        if vm.status != "RUNNING" or "startup-script" not in vm.metadata:
+            return
+        if len(self.running) < MAX_PROCESSES and (vm.peers <= _ALWAYS_BOOTED_UP_TO or self._has_work(vm)):
+            self._start(vm)
+        elif vm.peers <= MAX_PROCESSES:
+            self.world.timeline.after_real(0.5, lambda: self.boot(vm))
+
+    def halt(self, vm: Vm) -> None:
+        if guest := self.running.pop(vm, None):
+            assert guest.process.stdin
+            guest.process.stdin.close()  # its first process then ends all the others
+            guest.metadata.close()
+
+    def stop(self) -> None:
+        for vm in list(self.running):
+            self.halt(vm)
+        for process in self._processes:
+            process.wait()
+
+    def _has_work(self, vm: Vm) -> bool:
+        """A large cluster gets processes only once its orders name an image, or something is asked of it."""
+        control = vm.metadata.get("launcher-run", "").removeprefix("gs://") + "/control/"
+        orders = json.loads(self.storage.read(control + "orders.json") or "{}")
+        return bool(orders.get("image") or self.storage.under(control + "request-"))
+
+    def _start(self, vm: Vm) -> None:
+        root, metadata = self.root(vm.name), MetadataServer(vm, self.token)
+        self._lay_out_hardware(vm, root)
+        self._lay_out_programs(root)
+        (root / "startup-script").write_text(vm.metadata["startup-script"])
+        reach = {
+            "GCE_METADATA_HOST": metadata.host,
+            "GCE_METADATA_IP": metadata.host,
+            "LAUNCHER_ENDPOINT": self.endpoint,
+            "LAUNCHER_TOKEN": self.token,
+            "STORAGE_EMULATOR_HOST": self.endpoint,
+            **self.world.scenario.node.env,
+        }
+        search_path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+        settings = self.world.scenario.node.model_dump() | {
+            "name": vm.name,
+            "ip": vm.ip,
+            "gpus": self.world.catalog.gpus(vm.machine_type),
+            "family": self.world.catalog.family(vm.machine_type),
+            "is_tpu": bool(self.world.catalog.tpu(vm.machine_type)),
+            "images": self.world.scenario.images,
+            "cwd": os.getcwd(),
+            "container_env": {**os.environ, "PATH": search_path, **reach},
+        }
+        (root / "settings.json").write_text(json.dumps(settings))
+        host_env = {"PATH": str(root / "bin"), "HOME": str(root), "NODE_ROOT": str(root), "UV_OFFLINE": "1"}
+        with open(root / "serial", "ab") as serial:
+            process = subprocess.Popen(
+                [sys.executable, "-S", str(_HOST / "init.py")],
+                stdin=subprocess.PIPE,
+                stdout=serial,
+                stderr=serial,
+                cwd=root,
+                env=host_env | {"PIP_NO_INDEX": "1", "PYTHONUTF8": "1"} | reach,
+                start_new_session=True,
+            )
+        self.running[vm] = _Guest(process, metadata)
+        self._processes.append(process)
+        threading.Thread(target=self._await_power_off, args=(vm, process), daemon=True).start()
+
+    def _await_power_off(self, vm: Vm, process: "subprocess.Popen[bytes]") -> None:
+        if process.wait() == _POWERED_OFF:
+            with self.world.timeline.lock:
+                vm.guest_attributes["sim/powered-off"] = "true"
+                self.world.fleet.power_off(vm)
+
+    def _lay_out_hardware(self, vm: Vm, root: Path) -> None:
+        files = {f"dev/disk/by-id/google-local-nvme-ssd-{n}": "" for n in range(self.world.catalog.local_ssds(vm.machine_type))}
+        for index, nic in enumerate(vm.properties.get("networkInterfaces") or [{}]):
+            mtu = self.world.get(relative(nic["network"]))["mtu"] if nic else 1460
+            files |= {f"sys/class/net/eth{index}/mtu": str(mtu), f"sys/class/net/eth{index}/device": ""}
+            if nic.get("nicType") == "MRDMA":
+                files[f"dev/infiniband/uverbs{index - 2}"] = ""
+            elif index and self.world.catalog.family(vm.machine_type).get("fabric") == "tcpxo":
+                device = f"sys/bus/pci/devices/0000:0{index}:00.1"
+                files |= {f"{device}/vendor": "0x1ae0\n", f"{device}/device": "0x0084\n", f"{device}/resource0": ""}
+        if generation := self.world.catalog.tpu(vm.machine_type):
+            number = int(vm.machine_type.rpartition("-")[2].removesuffix("t"))
+            chips = number // generation["units_per_chip"] // vm.peers if vm.is_tpu_api_host else number
+            device = "accel" if generation.get("runtime_version") == "tpu-ubuntu2204-base" else "vfio/"
+            files |= {f"dev/{device}{chip}": "" for chip in range(chips)}
+        for name, content in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(content)
+
+    def _lay_out_programs(self, root: Path) -> None:
+        """Nothing else is on the VM's PATH, so a program that has no stand-in fails instead of touching this machine."""
+        programs = root / "bin"
+        shutil.rmtree(programs, ignore_errors=True)
+        programs.mkdir()
+        search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", ""), os.defpath])
+        for name in _HARMLESS:
+            if real := shutil.which(name, path=search_path):
+                (programs / name).symlink_to(real)
+        python = shlex.quote(sys.executable)
+        record = 'printf "%s\\0" "${0##*/}" "$@" >>"$NODE_ROOT/calls.$$"; printf "\\036" >>"$NODE_ROOT/calls.$$"\n'
+        record += 'cat "$NODE_ROOT/calls.$$" >>"$NODE_ROOT/calls"; rm "$NODE_ROOT/calls.$$"\n'
+        act = f'exec {python} -S {shlex.quote(str(_HOST / "programs.py"))} "${{0##*/}}" "$@"\n'
+        scripts = {"python3": f'exec {python} "$@"\n', ".stand-in": record + act}
+        scripts |= dict.fromkeys(_RECORDED, record) | dict.fromkeys(_ACTED, record + act)
+        if self.world.scenario.node.has_docker:
+            scripts["docker"] = record + act
+        for name in self.world.scenario.node.failing:
+            scripts[name] = record + f"echo {shlex.quote(name + ': failed, as the scenario says')} >&2; exit 1\n"
+        for name, body in scripts.items():
+            (programs / name).unlink(missing_ok=True)
+            (programs / name).write_text("#!/bin/sh\n" + body)
+            (programs / name).chmod(0o755)

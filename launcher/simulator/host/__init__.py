@@ -1,0 +1,1 @@
+"""Programs that run inside a simulated VM. Standard library only, run as scripts."""

@@ -1,0 +1,60 @@
+"""A VM's first process: runs the boot script, and ends everything that it led to when its input closes."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+POWERED_OFF = 75
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """A job's workers may leave their parent; they must still be found among our descendants."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _parents() -> dict[int, int]:
+    """Each live process, and its parent."""
+    if sys.platform != "linux":
+        with subprocess.Popen(["ps", "-A", "-o", "pid=,ppid=,stat="], stdout=subprocess.PIPE, text=True) as ps:
+            rows = [line.split() for line in ps.communicate()[0].splitlines()]
+        return {int(pid): int(parent) for pid, parent, state in rows if int(pid) != ps.pid and state[0] != "Z"}
+    parents = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError):
+            state, parent = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:2]
+            if state != b"Z":
+                parents[int(pid)] = int(parent)
+    return parents
+
+
+def end_descendants() -> None:
+    while True:
+        parents, family = _parents(), [os.getpid()]
+        for member in family:
+            family += [pid for pid, parent in parents.items() if parent == member]
+        if len(family) == 1:
+            return
+        for pid in family[1:]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def main() -> None:
+    adopt_orphans()
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(POWERED_OFF))
+    Path("init.pid").write_text(str(os.getpid()))
+    try:
+        subprocess.Popen(["bash", "startup-script"], stdin=subprocess.DEVNULL)
+        sys.stdin.buffer.read()
+    finally:
+        end_descendants()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The metadata server of one VM, on that VM's own loopback address."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from launcher.simulator.compute.project import DEFAULT_ACCOUNT
+from launcher.simulator.fleet import Vm
+from launcher.simulator.wire import PROJECT_NUMBER
+
+
+class MetadataServer(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, vm: Vm, token: str) -> None:
+        self.vm, self.token = vm, token
+        try:
+            super().__init__((vm.ip, 0), _Handler)
+        except OSError:  # macOS has only 127.0.0.1
+            vm.ip = "127.0.0.1"
+            super().__init__((vm.ip, 0), _Handler)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def server_bind(self) -> None:
+        self.socket.bind(self.server_address)  # the inherited one also asks DNS for the address's name
+
+    @property
+    def host(self) -> str:
+        return f"{self.vm.ip}:{self.socket.getsockname()[1]}"
+
+    def close(self) -> None:
+        threading.Thread(target=lambda: (self.shutdown(), self.server_close()), daemon=True).start()  # type: ignore[func-returns-value]
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A VM that is switched off leaves its requests half made."""
+
+    def value(self, path: str) -> str | None:
+        vm = self.vm
+        account = "instance/service-accounts/default"
+        values = {
+            "project/project-id": vm.project,
+            "project/numeric-project-id": PROJECT_NUMBER,
+            "instance/name": vm.name,
+            "instance/zone": f"projects/{PROJECT_NUMBER}/zones/{vm.zone}",
+            "instance/preempted": str(vm.preempted).upper(),
+            "instance/network-interfaces/0/ip": vm.ip,
+            "instance/attributes/": json.dumps(vm.metadata),
+            f"{account}/email": DEFAULT_ACCOUNT,
+            f"{account}/token": json.dumps({"access_token": self.token, "expires_in": 3599, "token_type": "Bearer"}),
+        }
+        return values.get(path, vm.metadata.get(path.removeprefix("instance/attributes/")))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: MetadataServer
+
+    def do_GET(self) -> None:
+        self._reply(self.server.value(self._path()))
+
+    def do_PUT(self) -> None:
+        value = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        enabled = self.server.vm.metadata.get("enable-guest-attributes") == "TRUE"
+        if enabled:
+            self.server.vm.guest_attributes[self._path().removeprefix("instance/guest-attributes/")] = value
+        self._reply("" if enabled else None)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Quiet."""
+
+    def _path(self) -> str:
+        return urlsplit(self.path).path.removeprefix("/computeMetadata/v1/")
+
+    def _reply(self, value: str | None) -> None:
+        allowed = self.headers.get("Metadata-Flavor") == "Google"
+        content = (value or "").encode() if allowed else b""
+        self.send_response(403 if not allowed else 404 if value is None else 200)
+        self.send_header("Metadata-Flavor", "Google")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)

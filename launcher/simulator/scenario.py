@@ -1,0 +1,118 @@
+"""The scenario file: what the simulated cloud has, how long it takes, and what goes wrong."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Seconds(Part):
+    network: NonNegativeFloat = 15
+    subnet: NonNegativeFloat = 15
+    firewall: NonNegativeFloat = 8
+    router: NonNegativeFloat = 10
+    policy: NonNegativeFloat = 3
+    template: NonNegativeFloat = 3
+    group: NonNegativeFloat = 7
+    resize: NonNegativeFloat = 2
+    refusal: NonNegativeFloat = 15
+    boot: NonNegativeFloat = 60
+    delete_vm: NonNegativeFloat = 90
+    retry: PositiveFloat = 60
+
+
+class ZoneError(Part):
+    code: str | int | None = None
+    message: str = ""
+
+
+class Zone(Part):
+    capacity: NonNegativeInt = 0
+    capacity_for: dict[Literal["on-demand", "spot", "flex-start"], NonNegativeInt] = {}
+    error: ZoneError | None = None
+    opens_after: NonNegativeFloat = 0
+    preempt_after: NonNegativeFloat | None = None
+    machine_types: list[str] | None = None
+
+
+class Fault(Part):
+    method: str
+    where: str = ""
+    after: NonNegativeInt = 0
+    times: NonNegativeInt = 1
+    effect: Literal["error", "operation-error", "lost-reply", "no-answer", "never-ends"] = "error"
+    status: int = Field(503, ge=400, le=599)
+    reason: str = "backendError"
+    message: str = "Internal error. Please try again or contact Google Support."
+
+
+class Reservation(Part):
+    project: str
+    zone: str
+    name: str
+    machine_type: str
+    count: NonNegativeInt
+    specific: bool = True
+
+
+class Network(Part):
+    project: str
+    name: str
+    subnets: dict[str, str]
+    mtu: int = 1460
+    nat: bool = True
+    private_google_access: bool = True
+
+
+class Unknowns(Part):
+    """Where Google's behaviour is not documented, a scenario picks one."""
+
+    empty_group_checks_zone: bool = True
+    shrink_cancels_at_once: bool = True
+    doomed_vms_appear: bool = False
+    error_details: bool = True
+    names_zones_available: bool = False
+    errors_in: Literal["both", "last-attempt", "list-errors"] = "both"
+    capacity_advice: bool = False
+    page_size: int = Field(500, ge=1, le=500)
+
+
+class Node(Part):
+    """What the stand-ins report on every VM."""
+
+    env: dict[str, str] = {}
+    driver: str = "580.95.05"
+    missing_gpus: NonNegativeInt = 0
+    ecc_errors: NonNegativeInt = 0
+    torch: dict[str, Any] | Literal["real"] | None = None
+    failing: list[str] = []
+    denied: list[Literal["storage", "compute", "tpu", "secretmanager"]] = []
+    has_docker: bool = True
+    sshd: list[str] | None = None
+
+
+class Scenario(Part):
+    speed: PositiveFloat = 1
+    seconds: Seconds = Seconds()
+    zones: dict[str, Zone] = {}
+    other_zones: Zone = Zone()
+    quotas: dict[str, NonNegativeFloat] = {}
+    faults: list[Fault] = []
+    images: dict[str, list[str]] = {}
+    reservations: list[Reservation] = []
+    networks: list[Network] = []
+    secrets: dict[str, str] = {}
+    os_login: bool = False
+    google: Unknowns = Unknowns()
+    node: Node = Node()
+
+    @field_validator("zones")
+    @classmethod
+    def _plain_zone_names(cls, zones: dict[str, Zone]) -> dict[str, Zone]:
+        return {name.strip().lower(): zone for name, zone in zones.items()}
+
+    def zone(self, name: str) -> Zone:
+        return self.zones.get(name, self.other_zones)

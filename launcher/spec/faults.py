@@ -1,0 +1,68 @@
+"""Turns pydantic's errors into one message that lists every fault with its key and its fix."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from launcher.errors import BadInput
+from launcher.spec import values
+
+_MOST_SHOWN = 30
+
+
+class SpecModel(BaseModel):
+    """Keys may come in any case, with stray spaces; null stands for the default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_keys(cls, data: Any) -> Any:
+        return plain_keys(data, cls.model_fields) if isinstance(data, dict) else data
+
+
+def plain_keys(data: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    spellings = {key.replace("_", ""): key for key in known}
+    plain: dict[str, Any] = {}
+    for key, value in data.items():
+        name = spellings.get(re.sub("[-_]", "", values.word(key)), key)
+        if name in plain:
+            raise ValueError(f"the key {name!r} is a duplicate: it appears twice, in two spellings. Keep one")
+        plain[name] = value
+    return {key: value for key, value in plain.items() if value is not None or key not in spellings.values()}
+
+
+def describe(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, str]]:
+    """Each fault as its key and a sentence."""
+    faults = []
+    for item in error.errors():
+        place = [str(part) for part in item["loc"] if part != "[key]"]
+        if item["type"] == "extra_forbidden":
+            known = _keys_at(model, place[:-1])
+            text = "is not a known key." + (values.nearest(place[-1].lower(), known) or f" Known: {', '.join(known)}.")
+        elif item["type"] == "missing":
+            text = "is missing. Add it."
+        else:
+            text = item["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        faults.append((".".join(part if part.isprintable() else repr(part) for part in place)[:80], text))
+    return faults
+
+
+def refusal(label: str, faults: list[tuple[str, str]]) -> BadInput:
+    lines = [f"{key}: {text}" if key else text for key, text in faults]
+    lines = [line if line.endswith((".", "?")) else line + "." for line in lines]
+    if len(lines) == 1:
+        return BadInput(f"{label}: {lines[0]}")
+    return BadInput("\n  - ".join([f"{label} has {len(lines)} faults:", *lines[:_MOST_SHOWN]]))
+
+
+def _keys_at(model: type[BaseModel], place: list[str]) -> list[str]:
+    for key in place:
+        pending = [model.model_fields[key].annotation] if key in model.model_fields else []
+        for annotation in pending:
+            if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+                model = annotation
+            pending += get_args(annotation)
+    return list(model.model_fields)

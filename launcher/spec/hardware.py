@@ -1,0 +1,57 @@
+"""The machines that an INFRA asks for, GPU, TPU or plain, in one shape."""
+
+from dataclasses import dataclass
+
+from launcher.spec.catalog import Fabric, Family, catalog
+from launcher.spec.infra import Infra
+from launcher.spec.tpu import Tpu, parse_tpu
+from launcher.spec.values import region_of
+
+
+@dataclass(frozen=True)
+class Hardware:
+    name: str
+    machine_type: str | None  # None: through the Cloud TPU API
+    nodes: int
+    gpus: int
+    family: Family | None
+    fabric_name: str
+    tpu: Tpu | None
+
+    @classmethod
+    def of(cls, infra: Infra) -> "Hardware":
+        if infra.accelerator_type:
+            tpu = parse_tpu(infra.accelerator_type)
+            return cls(tpu.name, tpu.machine_type, tpu.hosts, 0, None, "none", tpu)
+        name = str(infra.machine_type)
+        machine = catalog().machines.get(name)
+        family = catalog().families[machine.family] if machine else None
+        gpus = machine.gpus if machine else infra.gpu_count or int(bool(infra.gpu_type))
+        fabric = family.fabric if family and infra.gpudirect else "none"
+        return cls(name, name, infra.node_count or 1, gpus, family, fabric, None)
+
+    def __str__(self) -> str:
+        return f"TPU {self.name}" if self.tpu else f"{self.nodes} x {self.name}"
+
+    @property
+    def fabric(self) -> Fabric:
+        return catalog().fabrics[self.fabric_name]
+
+    @property
+    def listed_zones(self) -> list[str]:
+        return self.tpu.zones if self.tpu else self.family.zones if self.family else []
+
+    @property
+    def sold_as(self) -> list[str] | None:
+        return self.tpu.generation.provisioning if self.tpu else self.family.provisioning if self.family else None
+
+    def usd_per_hour(self, zone: str, provisioning: str) -> float | None:
+        """For the whole cluster. Where a discount is not known, the on-demand price stands as the upper bound."""
+        prices: dict[str, float] = {}
+        if self.tpu:
+            prices = {way: price * self.tpu.chips for way, price in self.tpu.generation.usd_per_chip_hour.items()}
+        elif self.family:
+            factor = self.family.region_price_factors.get(region_of(zone), 1) * self.nodes
+            prices = {way: price * factor for way, price in catalog().machines[self.name].usd_per_hour.items()}
+        price = prices.get(provisioning, prices.get("on-demand"))
+        return None if price is None else round(price, 2)

@@ -1,0 +1,195 @@
+"""INFRA: which machines, where, and how to buy them."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_serializer, model_validator
+
+from launcher.spec import values
+from launcher.spec.catalog import catalog
+from launcher.spec.faults import SpecModel
+from launcher.spec.tpu import parse_tpu
+
+MAX_NODES = 2000
+MAX_ZONES = 64
+MAX_RACE = 16
+
+
+def _like(pattern: str, example: str, clean: Callable[[Any], str] = values.word) -> BeforeValidator:
+    return BeforeValidator(values.matching(pattern, example, clean))
+
+
+def _trimmed(value: Any) -> str:
+    return values.text(value).strip()
+
+
+def _path(value: Any) -> str:
+    """A name, or a resource's path without the start of its URL."""
+    return re.sub(r"^.*?(?=projects/)", "", values.word(value)).strip("/")
+
+
+def _machine_type(value: Any) -> str:
+    name = values.word(value).rpartition("/")[2].replace("_", "-")
+    if re.match(r"(tpu-?)?v\d|ct\d|tpu7", name):
+        raise ValueError(f'{name} is a TPU. Ask for one with "accelerator_type", such as "v6e-16"')
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", name) or len(name) > 63:
+        hint = values.nearest(name, catalog().machines) or ' Write it as "a3-highgpu-8g".'
+        raise ValueError(f"{values.shown(value)} is not a machine type.{hint}")
+    return name
+
+
+def _label(value: Any) -> str:
+    label = values.terraform_text(value)
+    if not re.fullmatch(r"[-\w]{0,63}", label) or label != label.lower():
+        raise ValueError(f"{values.shown(value)} cannot be in a label. Use up to 63 lower-case letters, digits, _ and -")
+    return label
+
+
+def _label_key(value: Any) -> str:
+    if not _label(value)[:1].isalpha():
+        raise ValueError("a label's key must start with a letter")
+    return _label(value)
+
+
+def _ssh_key(value: Any) -> str:
+    key = values.terraform_text(value).strip()
+    found = re.fullmatch(r"(?:([a-z_][-\w.]*):)?((?:ssh|ecdsa|sk)-[-\w@.]+ [A-Za-z0-9+/=]+( [^\r\n]*)?)", key)
+    if not found:
+        # The value is left out: it may be a private key.
+        raise ValueError('must be one public key, as "USER:ssh-ed25519 AAAA..." (the text of a .pub file)')
+    return f"{found[1] or 'launcher'}:{found[2]}"
+
+
+def _unique(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _one_or_list(item: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
+
+
+_NAME = r"[a-z]([-a-z0-9]*[a-z0-9])?"
+_WAYS = ("on-demand", "spot", "flex-start", "reservation")
+_TEXT = {"type": "string"}
+_DURATION_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
+_way = values.choice(*_WAYS, preemptible="spot", standard="on-demand", flex="flex-start", dws="flex-start", reserved="reservation")
+
+Provisioning = Literal["on-demand", "spot", "flex-start", "reservation"]
+Count = Annotated[int, BeforeValidator(values.whole_number)]
+Switch = Annotated[bool, BeforeValidator(values.switch), WithJsonSchema({"enum": [True, False, "on", "off"]})]
+Duration = Annotated[float, BeforeValidator(values.duration), _DURATION_SCHEMA]
+Limit = Annotated[float | None, BeforeValidator(values.duration_or_none), _DURATION_SCHEMA]
+Zone = Annotated[str, BeforeValidator(values.zone)]
+Listed = BeforeValidator(values.comma_list)
+Reference = Annotated[str, _like(r"[-a-z0-9_./:]{1,300}", '"my-name" or "projects/P/..."', _path)]
+Pinned = Annotated[str, _like(r"[A-Za-z0-9][-\w./:@]*", "the catalog's own value", _trimmed)]
+Reservation = Annotated[
+    str, _like(rf"(projects/[-a-z0-9.:]+/(zones/[-a-z0-9]+/)?reservations/)?{_NAME}", '"projects/OWNER/reservations/NAME"', _path)
+]
+Requirement = Annotated[str, _like(r"[A-Za-z0-9][-\w.\[\],=<>!~*+ ]*", '"jax[tpu]==0.10.2"', _trimmed)]
+
+
+class Network(SpecModel):
+    """Networks that exist already. The launcher never changes them."""
+
+    name: Reference | None = Field(None, description="The first NIC's network.")
+    project: Reference | None = Field(None, description="The Shared VPC host project. Default: the launch's own.")
+    subnets: Annotated[tuple[Reference, ...], Listed] = Field((), description="Which of its subnets to use, by name or path.")
+    data_networks: Annotated[tuple[Reference, ...], Listed] = Field((), description="Networks for the other gVNICs, in order.")
+    rdma_networks: Annotated[tuple[Reference, ...], Listed] = Field((), description="RoCE networks, one a zone.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _names_something(self) -> "Network":
+        if not (self.name or self.subnets):
+            raise ValueError('needs "name" or "subnets"')
+        return self
+
+
+class Boot(SpecModel):
+    """Overrides of the catalog's pinned set."""
+
+    os_image: Pinned | None = Field(None, description="The boot image: `PROJECT/FAMILY`, or an image's path.")
+    driver: Pinned | None = Field(None, description="The GPU driver's version.")
+    rxdm_image: Pinned | None = Field(None, description="The receive-datapath manager. Released as a pair with the plugin.")
+    plugin_image: Pinned | None = Field(None, description="The NCCL plugin's installer.")
+    secure_boot: Switch = Field(False, description="Secure Boot. Not known to work with TCPX.")
+
+
+class Infra(SpecModel):
+    """Which machines to get, where, and how to buy them."""
+
+    name_prefix: Annotated[str, BeforeValidator(values.cluster_name)] = Field(description="The cluster's name.")
+    zone: Zone | None = Field(None, description="The first zone to try. Required, unless `zones` is given.")
+    machine_type: Annotated[str, BeforeValidator(_machine_type)] | None = Field(None, description="VMs, GPU or plain.")
+    node_count: Annotated[Count, Field(ge=1, le=MAX_NODES)] | None = Field(None, description="How many VMs. Default: 1.")
+    gpu_type: Reference | None = Field(None, description="Checked against the machine type; on N1, the GPU to attach.")
+    gpu_count: Annotated[Count, Field(ge=0, le=16)] | None = Field(None, description="GPUs on each VM; checked likewise.")
+    accelerator_type: Annotated[str, BeforeValidator(lambda value: parse_tpu(value).name)] | None = Field(
+        None, description="A TPU instead of VMs: `v3-8`, `v5litepod-16`, `v6e-16`."
+    )
+    runtime_version: Reference | None = Field(None, description="The Cloud TPU API runtime. Default: the type's own.")
+    fallback: Annotated[
+        Literal["none", "region", "continent", "anywhere"],
+        BeforeValidator(values.choice("none", "region", "continent", "anywhere", false="none", off="none")),
+    ] = Field("region", description="Where else to look. The default keeps data where you put it.")
+    zones: Annotated[tuple[Zone, ...], Field(max_length=MAX_ZONES), Listed, AfterValidator(_unique)] = Field(
+        (), description="The exact candidates, in order. Replaces `zone` and `fallback`."
+    )
+    provisioning: Annotated[
+        tuple[Annotated[Provisioning, BeforeValidator(_way)], ...], Listed, AfterValidator(_unique), _one_or_list({"enum": list(_WAYS)})
+    ] = Field((), description="Ways to buy, in order. Default: `reservation` if one is named, else `on-demand`.")
+    reservation: Annotated[tuple[Reservation, ...], Field(max_length=10), Listed, AfterValidator(_unique), _one_or_list(_TEXT)] = Field(
+        (), description="Name or full path; one or a list."
+    )
+    race: Annotated[Count, Field(ge=1, le=MAX_RACE)] | None = Field(
+        None, description="Zones asked at once. Granted losers bill until released. Default: 1; flex-start 4."
+    )
+    wait: Duration = Field(0, description="Keep searching in rounds for this long. Default: one round.")
+    queue: Duration | None = Field(None, description="How long to wait in a queue before the next way to buy. Default: `2h`.")
+    max_run: Limit = Field(7 * 86400.0, description="The cluster's longest life, or `none`. Default: `7d`.")
+    max_hourly_usd: Annotated[float, BeforeValidator(values.dollars)] | None = Field(
+        None, description="Skip candidates where the whole cluster costs more an hour."
+    )
+    network: Network | None = Field(None, description="An existing network's name, or an object. Default: its own.")
+    foundation: Annotated[str, _like(_NAME, '"dev"')] | None = Field(
+        None, description="Use the networks and node identity of this environment, kept in the same bucket."
+    )
+    gpudirect: Switch = Field(True, description="Use TCPX, TCPXO or RoCE. When off, VMs have one NIC.")
+    placement: Annotated[
+        Literal["best-effort", "none", "compact", "cluster", "block"],
+        BeforeValidator(values.choice("best-effort", "none", "compact", "cluster", "block", off="none", false="none", on="compact", true="compact")),
+    ] = Field("best-effort", description="How close together. `best-effort` places only multi-node clusters of 8-GPU VMs.")
+    service_account: Annotated[str, _like(r"[-a-z0-9.]+@[-a-z0-9.]+", '"NAME@PROJECT.iam.gserviceaccount.com"')] | None = Field(
+        None, description="The nodes' identity. Default: the project's own for Compute Engine."
+    )
+    external_ip: Switch = Field(False, description="Give the first NIC an external address.")
+    disk_gb: Annotated[Count, Field(ge=10, le=65536)] | None = Field(None, description="Boot disk size. Default: 200.")
+    labels: dict[Annotated[str, BeforeValidator(_label_key)], Annotated[str, BeforeValidator(_label)]] = Field(
+        {}, max_length=60, description="Labels on each VM or TPU."
+    )
+    ssh_keys: Annotated[
+        tuple[Annotated[str, BeforeValidator(_ssh_key)], ...], BeforeValidator(values.one_or_more), _one_or_list(_TEXT)
+    ] = Field((), description="Public keys, as `USER:ssh-ed25519 AAAA...`. `launcher ssh` adds its own.")
+    packages: Annotated[tuple[Requirement, ...], BeforeValidator(values.one_or_more), _one_or_list(_TEXT)] = Field(
+        (), description="For `up` on a TPU: Python packages for a venv on every host, such as `jax[tpu]`."
+    )
+    doctor: Switch = Field(True, description="When off, a failed health check warns instead of stopping the job.")
+    boot: Boot = Field(Boot(), description="Overrides of the pinned OS image, driver and plugin.")
+
+    @field_serializer("max_run")
+    def _none_stays_none(self, seconds: float | None) -> float | str:
+        return "none" if seconds is None else seconds
+
+    @property
+    def first_zone(self) -> str:
+        return self.zones[0] if self.zones else str(self.zone)
+
+    @property
+    def ways(self) -> tuple[Provisioning, ...]:
+        return self.provisioning or (("reservation",) if self.reservation else ("on-demand",))

@@ -1,0 +1,113 @@
+"""Reads an INFRA, and reports all of its faults at once: those of one key, and those between keys."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from launcher.spec import values
+from launcher.spec.catalog import catalog
+from launcher.spec.faults import describe, plain_keys, refusal
+from launcher.spec.hardware import Hardware
+from launcher.spec.infra import Infra
+from launcher.spec.reader import Document
+
+Fault = tuple[str, str]
+_SPELT_FREELY = ("zone", "zones", "machine_type", "gpu_type", "accelerator_type", "provisioning", "fallback", "name_prefix")
+_NUMBERS = ("node_count", "gpu_count", "race", "disk_gb")
+
+
+def parse_infra(document: Document) -> Infra:
+    try:
+        data = plain_keys(document.data, [*Infra.model_fields, "$schema"])
+    except ValueError as error:
+        raise refusal(document.label, [("", str(error))]) from None
+    data.pop("$schema", None)
+    faults: list[Fault] = []
+    try:
+        infra = Infra.model_validate(data)
+        broken = set()
+    except ValidationError as error:
+        faults = describe(error, Infra)
+        broken = {str(item["loc"][0]) for item in error.errors() if item["loc"]}
+        sound = {key: value for key, value in data.items() if key in Infra.model_fields.keys() - broken}
+        infra = Infra.model_validate({"name_prefix": "x"} | sound)
+    faults += _between_keys(infra, broken)
+    if faults:
+        name = infra.machine_type or ""
+        if name not in catalog().machines and (hint := values.nearest(name, catalog().machines, 0.85)):
+            faults.append(("machine_type", f"{name} is not a type that the launcher knows.{hint}"))
+        raise refusal(document.label, faults)
+    _note_mends(document, data, infra)
+    return infra
+
+
+def _note_mends(document: Document, data: dict[str, Any], infra: Infra) -> None:
+    if data.keys() - document.data.keys():
+        document.mend("capitals, dashes or spaces in keys")
+    for key in data.keys() & {*_SPELT_FREELY, *_NUMBERS}:
+        written, read = values.one_or_more(data[key]), values.one_or_more(getattr(infra, key))
+        if list(map(repr, written)) != list(map(repr, read)):
+            document.mend(f"the spelling of {key} (taken as {', '.join(map(str, read))})")
+
+
+def _between_keys(infra: Infra, broken: set[str]) -> Iterator[Fault]:
+    if not (infra.zone or infra.zones or broken & {"zone", "zones"}):
+        yield "zone", 'is missing. Add the first zone to try, such as "us-central1-a".'
+    if "reservation" in infra.ways and not infra.reservation and "reservation" not in broken:
+        yield "reservation", "is missing, and provisioning asks for one. Add its name."
+    if infra.reservation and "reservation" not in infra.ways:
+        yield "provisioning", 'leaves out "reservation", so the one named would go unused. Add it, or drop the key.'
+    if "flex-start" in infra.ways and not 600 <= (infra.max_run or 0) <= 7 * 86400:
+        yield "max_run", 'must be from "10m" to "7d" with flex-start, as Google requires.'
+    if infra.foundation and infra.network:
+        yield "network", "comes from the foundation. Drop one of the two."
+    if infra.machine_type and infra.accelerator_type:
+        yield "accelerator_type", "asks for a TPU, and machine_type for VMs. Keep one."
+    elif infra.machine_type or infra.accelerator_type:
+        hardware = Hardware.of(infra)
+        if "provisioning" not in broken and hardware.sold_as:
+            for way in [way for way in infra.ways if way not in hardware.sold_as]:
+                yield "provisioning", f"{hardware.name} is not sold as {way}. Use {' or '.join(hardware.sold_as)}."
+        yield from _tpu_faults(infra, hardware) if hardware.tpu else _vm_faults(infra, hardware)
+    elif not broken & {"machine_type", "accelerator_type"}:
+        yield "machine_type", 'is missing. Add one, such as "a3-highgpu-8g", or "accelerator_type" for a TPU.'
+
+
+def _vm_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
+    family, name = hardware.family, hardware.name
+    if family and infra.gpu_count not in (None, hardware.gpus):
+        yield "gpu_count", f"is {infra.gpu_count}, but each {name} has {hardware.gpus}. Write {hardware.gpus}, or drop the key."
+    if family and infra.gpu_type and not set(infra.gpu_type.split("-")) <= set(family.gpu_type.split("-")):
+        yield "gpu_type", f"is {infra.gpu_type}, but {name} has {family.gpu_type}. Write that, or drop the key."
+    if name.startswith("n1-") and infra.gpu_count and not infra.gpu_type:
+        yield "gpu_type", 'is missing: N1 implies no GPU. Add one, such as "nvidia-tesla-t4".'
+    if infra.placement in ("cluster", "block") and not (family and family.placement == "workload"):
+        yield "placement", f'{infra.placement} is not offered for {name}. Use "compact".'
+    for key in ("runtime_version", "packages"):
+        if getattr(infra, key):
+            yield key, "is for TPUs. Drop it."
+    given, needed = len(infra.network.data_networks) if infra.network else 0, hardware.fabric.data_networks
+    if 0 < given < needed:
+        yield "network.data_networks", f"names {given}, but {name} needs {needed}. Name them all, or none."
+
+
+def _tpu_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
+    if infra.node_count not in (None, 1, hardware.nodes):
+        yield "node_count", f"is {infra.node_count}, but {hardware.name} is one slice of {hardware.nodes} hosts. Drop the key."
+    for key in ("gpu_type", "gpu_count"):
+        if getattr(infra, key):
+            yield key, "does not go with a TPU. Drop it."
+    if infra.disk_gb and not hardware.machine_type:
+        yield "disk_gb", f"cannot be set: the Cloud TPU API fixes the disk of {hardware.name} at 100 GB. Drop the key."
+
+
+def infra_warnings(infra: Infra) -> list[str]:
+    warnings = []
+    if infra.zones and infra.zone and infra.zone not in infra.zones:
+        warnings.append(f"zone {infra.zone} will not be tried: zones gives the exact candidates, and leaves it out.")
+    if infra.runtime_version and Hardware.of(infra).machine_type:
+        warnings.append(f"runtime_version has no effect: {infra.accelerator_type} boots a Compute Engine image (boot.os_image).")
+    if bool(infra.boot.rxdm_image) != bool(infra.boot.plugin_image) and Hardware.of(infra).fabric_name.startswith("tcpx"):
+        warnings.append("boot overrides only one of rxdm_image and plugin_image; Google releases them as a pair.")
+    return warnings

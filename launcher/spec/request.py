@@ -1,0 +1,153 @@
+"""A launch's arguments, in any of their forms, into one frozen request."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from launcher.errors import BadInput
+from launcher.spec import names, values
+from launcher.spec.hardware import Hardware
+from launcher.spec.infra import Infra
+from launcher.spec.infra_checks import infra_warnings, parse_infra
+from launcher.spec.job import Job, job_warnings, parse_job
+from launcher.spec.reader import Document, read_argument
+
+T = TypeVar("T")
+Fetch = Callable[[str, int], bytes]
+RUN_FORMS = [("PROJECT", "IMAGE", "BUCKET", "JOB", "INFRA"), ("PROJECT", "IMAGE", "BUCKET", "ID", "DATA", "WORKSPACE", "JOB", "INFRA")]
+UP_FORMS = [("PROJECT", "BUCKET", "INFRA")]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    project: str
+    bucket: str
+    name: str
+    infra: Infra
+    image: str | None = None
+    job: Job | None = None
+    original_arguments: tuple[str, str] | None = None  # DATA and WORKSPACE, for the original launcher's contract
+
+    @property
+    def cluster(self) -> names.Cluster:
+        return names.Cluster(self.project, self.bucket, self.name)
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware.of(self.infra)
+
+    def same_machines(self, other: "Request") -> bool:
+        """Whether a cluster got for one serves the other. How it was searched for no longer matters."""
+        free = {"gpu_type", "gpu_count", "node_count", "race", "wait", "queue", "doctor", "packages"}
+        mine, theirs = ((r.project, r.hardware, r.infra.model_dump(exclude=free)) for r in (self, other))
+        return mine == theirs
+
+    def same_job(self, other: "Request") -> bool:
+        mine, theirs = ((r.image, r.original_arguments, r.job and json.loads(r.job.text)) for r in (self, other))
+        return mine == theirs
+
+
+@dataclass
+class Parsed:
+    request: Request
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Faults:
+    """Collects the faults of several arguments, to report them together."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def of(self, label: str, read: Callable[[Any], T], value: Any) -> T | None:
+        try:
+            return None if value is None else read(value)
+        except ValueError as error:
+            self.found.append(f"{label}: {error}.")
+        except BadInput as error:
+            self.found.append(str(error))
+        return None
+
+    def raise_any(self) -> None:
+        if self.found:
+            raise BadInput("\n".join(self.found))
+
+
+def parse_arguments(arguments: Sequence[str], forms: Sequence[tuple[str, ...]], fetch: Fetch | None = None) -> Parsed:
+    given = _name_arguments(arguments, forms)
+    faults = _Faults()
+    bucket = faults.of("BUCKET", names.bucket_url, given["BUCKET"]) if "ID" in given else None
+    documents = {}
+    for label, stored in (("JOB", "train_config.json"), ("INFRA", "cluster.json")):
+        # In the original's form, an empty argument means the copy in the bucket.
+        text = f"@{bucket}/{stored}" if bucket and not given[label].strip() else given.get(label)
+        documents[label] = faults.of(label, partial(read_argument, label=label, joins_values=label == "INFRA", fetch=fetch), text)
+    faults.found = [fault for fault in faults.found if not fault.startswith("BUCKET")]
+    return build_request(given, documents["JOB"], documents["INFRA"], faults.found)
+
+
+def build_request(
+    given: dict[str, str], job_document: Document | None, infra_document: Document | None, earlier: Sequence[str] = ()
+) -> Parsed:
+    if job_document and infra_document and _looks_like_infra(job_document) and not _looks_like_infra(infra_document):
+        raise BadInput("JOB and INFRA are swapped: the one with name_prefix and zone goes last.")
+    faults = _Faults()
+    project = faults.of("PROJECT", names.project_id, given["PROJECT"])
+    image = faults.of("IMAGE", names.image_name, given.get("IMAGE"))
+    bucket = faults.of("BUCKET", names.bucket_url, given["BUCKET"])
+    faults.found += earlier
+    job = faults.of("JOB", parse_job, job_document)
+    infra = faults.of("INFRA", parse_infra, infra_document)
+    original = tuple(faults.of(label, _original_argument, given.get(label, "0")) for label in ("DATA", "WORKSPACE"))
+    run_id = given.get("ID", "").strip()
+    name = infra.name_prefix if infra else None
+    if name and run_id not in ("", "0"):
+        name = faults.of("name_prefix-ID", values.cluster_name, f"{name}-{run_id}")
+    faults.raise_any()
+    assert infra and infra_document
+    follows_original = job and not job.command and ("ID" in given or str(image).startswith("gcr.io/llm-containers/"))
+    request = Request.model_validate(
+        {"project": project, "bucket": bucket, "name": name, "infra": infra, "image": image, "job": job}
+        | {"original_arguments": original if follows_original else None}
+    )
+    parsed = Parsed(request, infra_document.notes, infra_warnings(infra))
+    if job_document:
+        parsed.notes += job_document.notes
+        parsed.warnings += job_warnings(job_document.data, request.hardware)
+    return parsed
+
+
+def _original_argument(value: str) -> str:
+    text = values.text(value)
+    return "gs://" + text.removeprefix("/gcs/") if text.startswith("/gcs/") else text
+
+
+def _looks_like_infra(document: Document) -> bool:
+    return len({values.word(key) for key in document.data} & {"name_prefix", "zone", "zones", "machine_type", "accelerator_type"}) >= 2
+
+
+def _name_arguments(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> dict[str, str]:
+    for form in forms:
+        if len(form) == len(arguments):
+            given = dict(zip(form, arguments, strict=True))
+            for label in ("PROJECT", "IMAGE", "BUCKET"):
+                if not given.get(label, "x").strip():
+                    raise BadInput(f"{label} is empty. Is the shell variable that you passed for it (${label}_ID, say) set?")
+            return given
+    wanted = ", or ".join(f"{len(form)} arguments: {' '.join(form)}" for form in forms)
+    raise BadInput(f"Got {len(arguments)} argument{'s' * (len(arguments) != 1)}; expected {wanted}.{_guess_why(arguments, forms)}")
+
+
+def _guess_why(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> str:
+    if any(argument.count("{") > argument.count("}") for argument in arguments):
+        return "\nThe shell split a JSON argument at its spaces. Put 'single quotes' around it, or pass @file.json."
+    if any(len(form) == len(arguments) + 1 for form in forms):
+        missing = "PROJECT" if "/" in arguments[0] else "One argument"
+        return f'\n{missing} seems to be missing: an empty variable such as $PROJECT_ID shifts the rest. Check that it is set.'
+    return ""

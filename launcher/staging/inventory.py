@@ -1,0 +1,85 @@
+"""What exists in a project and bears our mark. Asked of the API, since Terraform's state can miss things."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from launcher.cloud.refusals import Reach
+from launcher.cloud.retry import RETRY_SECONDS, CloudError, unless_missing
+from launcher.cloud.services import Google, in_parallel, location, path_of
+
+# In an order in which they can be deleted: nothing in a layer is used by a later one.
+LAYERS = [
+    ["queuedResources", "instanceGroupManagers", "firewalls", "routers"],
+    ["nodes", "instanceTemplates"],
+    ["subnetworks", "resourcePolicies"],
+    ["networks"],
+]
+TPU_KINDS = ("queuedResources", "nodes")
+_GLOBAL_KINDS = ("firewalls", "networks")
+
+
+@dataclass(frozen=True)
+class Owned:
+    path: str
+    mark: str
+    machines: int = 0  # VMs held or asked for; a TPU counts as one
+
+    @property
+    def kind(self) -> str:
+        return self.path.split("/")[-2]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+def find(
+    google: Google, project: str, mark: str, tpu_zones: Iterable[str], stem: str = "", seconds: float = RETRY_SECONDS
+) -> list[Owned]:
+    """With a `stem`, one cluster's resources; without, all whose mark starts with `mark`."""
+    kinds = [kind for layer in LAYERS for kind in layer]
+    lookups = [(kind, zone) for kind in kinds for zone in (tpu_zones if kind in TPU_KINDS else [""])]
+
+    def look(lookup: tuple[str, str]) -> list[Owned]:
+        kind, zone = lookup
+        return _tpus(google, project, kind, zone, seconds) if zone else _compute(google, project, kind, stem, seconds)
+
+    found = [item for items in in_parallel(look, lookups) for item in items]
+    return [item for item in found if (item.mark == mark if stem else item.mark.startswith(mark))]
+
+
+def _compute(google: Google, project: str, kind: str, stem: str, seconds: float) -> list[Owned]:
+    wanted = "name,selfLink,description" + (",targetSize,currentActions" if kind == "instanceGroupManagers" else "")
+    verb, fields = ("list", f"items({wanted})") if kind in _GLOBAL_KINDS else ("aggregatedList", f"items/*/{kind}({wanted})")
+    narrowing = {"filter": f"name eq {stem}-.*"} if stem else {}
+    items = google.compute.items(f"{kind}.{verb}", project=project, fields=f"{fields},nextPageToken", seconds=seconds, **narrowing)
+    return [
+        Owned(path_of(item["selfLink"]), item.get("description", ""), max(item.get("targetSize", 0), sum(item.get("currentActions", {}).values())))
+        for item in items
+    ]
+
+
+def _tpus(google: Google, project: str, kind: str, zone: str, seconds: float) -> list[Owned]:
+    parent = f"projects/{project}/locations/{zone}"
+    try:
+        items = list(google.tpu.items(f"projects.locations.{kind}.list", kind, parent=parent, seconds=seconds))
+    except CloudError as error:
+        # A zone that is closed to the project, or an API that is off, holds nothing.
+        closed = error.refusal.kind == "unsupported" and error.refusal.reach != Reach.PROJECT
+        if closed or re.search("has not been used|is disabled", error.refusal.message):
+            return []
+        raise
+    nodes = [item["tpu"]["nodeSpec"][0].get("node", {}) if "tpu" in item else item for item in items]
+    return [Owned(item["name"], node.get("description", ""), 1) for item, node in zip(items, nodes, strict=True)]
+
+
+def start_deleting(google: Google, item: Owned) -> dict[str, object] | None:
+    """The operation, or None if it is gone already."""
+    if item.kind in TPU_KINDS:
+        force = {"force": True} if item.kind == "queuedResources" else {}
+        return unless_missing(lambda: google.tpu.call(f"projects.locations.{item.kind}.delete", name=item.path, **force))
+    service = "regionInstanceTemplates" if item.kind == "instanceTemplates" else item.kind
+    parameter = "resourcePolicy" if item.kind == "resourcePolicies" else item.kind.removesuffix("s")
+    parameters = location(item.path) | {parameter: item.path.rpartition("/")[2]}
+    # No retries here: one that is not ready yet is met again on the next pass.
+    return unless_missing(lambda: google.compute.call(f"{service}.delete", seconds=5, **parameters))

@@ -1,0 +1,81 @@
+"""Deletes a cluster's resources through the API until a listing shows none.
+
+This, and not `terraform destroy`, is the teardown: it needs no state, lock or toolchain, and so it also works
+after a crash, from another machine, and on what Terraform made but never recorded.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from launcher.clock import patience
+from launcher.cloud.retry import CloudError
+from launcher.cloud.services import Google, in_parallel
+from launcher.spec.names import Cluster
+from launcher.staging import inventory
+from launcher.staging.inventory import Owned
+
+_SWEEP_SECONDS = 1200  # an A3 can take ten minutes to delete
+_FRUITLESS_PASSES = 3
+
+
+@dataclass
+class Leftovers:
+    items: list[Owned] = field(default_factory=list)
+    reason: str = ""
+    is_confirmed: bool = True  # False when Google would not even list them
+
+    def __bool__(self) -> bool:
+        return bool(self.items) or not self.is_confirmed
+
+
+class Sweep:
+    def __init__(self, google: Google, cluster: Cluster, tpu_zones: Sequence[str]) -> None:
+        self.google, self.cluster, self.tpu_zones = google, cluster, tpu_zones
+
+    def find(self) -> list[Owned]:
+        return inventory.find(self.google, self.cluster.project, self.cluster.mark, self.tpu_zones, self.cluster.stem)
+
+    def run(self, guard: Callable[[], None] = lambda: None) -> Leftovers:
+        """`guard` may raise to stop the sweep between layers."""
+        deadline, refusals, pause = time.time() + patience(_SWEEP_SECONDS), 0, 0.25
+        left = Leftovers()
+        while True:
+            try:
+                left = Leftovers(self.find(), left.reason)
+            except CloudError as error:
+                return Leftovers(left.items, str(error), is_confirmed=False)
+            if not left or time.time() > deadline or refusals >= _FRUITLESS_PASSES:
+                return left
+            errors = []
+            for layer in inventory.LAYERS:
+                guard()
+                items = [item for item in left.items if item.kind in layer]
+                errors += filter(None, in_parallel(lambda item: self._delete(item, deadline), items, 32))
+            if errors:
+                left.reason = str(errors[0])
+                # What is busy frees itself; what is forbidden, or used by a stranger's resource, does not.
+                refusals += not any(self._may_pass(error) for error in errors)
+                time.sleep(pause)
+                pause = min(pause * 2, 10)
+
+    def remove_stray(self, path: str) -> bool:
+        """Delete one resource that is ours, holds no VM, and is missing from Terraform's state."""
+        stray = next((item for item in self.find() if item.path == path and not item.machines), None)
+        deadline = time.time() + patience(_SWEEP_SECONDS)
+        while stray and (error := self._delete(stray, deadline)):
+            if not self._may_pass(error) or time.time() > deadline:
+                return False
+            time.sleep(1)
+        return stray is not None
+
+    def _may_pass(self, error: CloudError) -> bool:
+        return error.refusal.kind == "transient" or "when state is" in error.refusal.message
+
+    def _delete(self, item: Owned, deadline: float) -> CloudError | None:
+        try:
+            if operation := inventory.start_deleting(self.google, item):
+                self.google.wait(operation, (deadline - time.time()) / patience(1))
+        except CloudError as error:
+            return None if error.status == 404 else error
+        return None

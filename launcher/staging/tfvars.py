@@ -1,0 +1,119 @@
+"""A record into the values of terraform/cluster."""
+
+import json
+import unicodedata
+from typing import Any
+
+import jinja2
+
+from launcher.errors import BadInput
+from launcher.store.paths import Paths
+from launcher.store.record import Record
+
+AGENT_FILE = "agent.pyz"
+_READS_A_SECOND = 20  # Google's default quota has been 1,500 a minute
+
+
+def hcl(value: Any, indent: str = "") -> str:
+    """The one way that a value becomes HCL. Text stays text."""
+    if isinstance(value, dict):
+        inner = indent + "  "
+        lines = [f"{inner}{hcl(key)} = {hcl(item, inner)}\n" for key, item in value.items()]
+        return "{\n" + "".join(lines) + indent + "}" if lines else "{}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(hcl(item, indent) for item in value) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if not unicodedata.is_normalized("NFC", value):
+        raise BadInput(f"{value[:60]!r} is not in Unicode's composed form (NFC), and Terraform would alter it. Retype it.")
+    # By code point, since HCL's own escapes, $${ and %%{, cannot follow a $ or a %.
+    return '"' + "".join(f"\\U{ord(c):08x}" if c in '"\\$%' or not c.isprintable() else c for c in value) + '"'
+
+
+def render(variables: dict[str, Any]) -> str:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("launcher.staging"), trim_blocks=True)
+    environment.filters["hcl"] = hcl
+    return environment.get_template("values.tfvars.j2").render(variables=variables)
+
+
+def parallelism(record: Record) -> int:
+    """Enough for the widest layer, the subnets, to go at once: the first candidate must not wait its turn."""
+    network = _network(record)
+    networks = network["primary"] + network["data_networks"]
+    widest = (networks + 1) * (len(network["regions"]) + 1) + 8 * len(network["rdma_zones"])
+    return int(min(max(widest, len(record.staged_candidates), _READS_A_SECOND), 60))
+
+
+def cluster_variables(record: Record) -> dict[str, Any]:
+    request, site = record.request, record.site
+    infra, cluster = request.infra, request.cluster
+    return {
+        "project_id": request.project,
+        "name": cluster.stem,
+        "description": cluster.mark,
+        "cluster_name": request.name,
+        "poll_interval": f"{1000 * parallelism(record) // _READS_A_SECOND}ms",
+        "run_url": f"{request.bucket}/{Paths(request.name).shared}",
+        "agent_file": AGENT_FILE,
+        "max_run_seconds": infra.max_run and max(round(infra.max_run), 1),
+        "candidates": {
+            candidate.key: {
+                "zone": candidate.zone,
+                "offer": candidate.offer,
+                "provisioning": "reservation-bound" if candidate.reservation_bound else candidate.provisioning,
+                "reservation": candidate.reservation,
+            }
+            for candidate in record.staged_candidates
+        },
+        "network": _network(record),
+        "vm": {
+            "disk_gb": infra.disk_gb,
+            "external_ip": infra.external_ip,
+            "labels": infra.labels | {"accel-launcher": request.name},
+            "metadata": {"ssh-keys": "\n".join(infra.ssh_keys)} if infra.ssh_keys else {},
+            "secure_boot": infra.boot.secure_boot,
+            "service_account": site.service_account,
+        },
+    } | _hardware(record)
+
+
+def _hardware(record: Record) -> dict[str, Any]:
+    infra, hardware, site = record.request.infra, record.request.hardware, record.site
+    if tpu := hardware.tpu:
+        return {
+            "tpu": {
+                "accelerator_type": tpu.name,
+                "runtime_version": infra.runtime_version or tpu.generation.runtime_version,
+                "machine_type": tpu.machine_type,
+                "topology": tpu.topology,
+                "os_image": site.os_image,
+            }
+        }
+    # Placement shortens the way between whole hosts. For anything else it only makes a stockout likelier.
+    helps = hardware.nodes > 1 and site.gpus >= 8
+    placement = {"compact": "best-effort", "best-effort": "best-effort" if helps else "none"}
+    boot = infra.boot.model_dump(exclude={"secure_boot"}) | {"os_image": site.os_image}
+    return {
+        "machine": {
+            "type": hardware.name,
+            "gpus": {"count": site.gpus, "attach_type": infra.gpu_type if hardware.name.startswith("n1-") else None},
+            "gpudirect": infra.gpudirect,
+            "placement": placement.get(infra.placement, infra.placement),
+            "boot": {key: value for key, value in boot.items() if value},
+        }
+    }
+
+
+def _network(record: Record) -> dict[str, Any]:
+    site, fabric, candidates = record.site, record.request.hardware.fabric, record.staged_candidates
+    existing = min(map(len, site.subnetworks.values()), default=0)
+    return {
+        "regions": {candidate.region: site.region_slots[candidate.region] for candidate in candidates},
+        "primary": not existing,
+        "data_networks": 0 if existing > 1 else fabric.data_networks,
+        "rdma_zones": sorted({c.zone for c in candidates if fabric.rdma_nics} - site.rdma_subnetworks.keys()),
+        "mtu": fabric.mtu,
+        "address_space": site.address_space,
+        "subnetworks": site.subnetworks,
+        "rdma_subnetworks": site.rdma_subnetworks,
+    }

@@ -1,0 +1,25 @@
+"""What an environment's foundation offers to launches, kept in the bucket under the environment's name."""
+
+from launcher.cloud.bucket import Bucket
+from launcher.errors import Blocked
+from launcher.store import formats
+from launcher.store.paths import FOUNDATIONS
+
+
+class Foundation(formats.Versioned):
+    service_account: str
+    network: str
+    subnetworks: dict[str, list[str]]  # by region, in NIC order
+    rdma_subnetworks: dict[str, list[str]] = {}
+    address_space: str
+
+
+def load_foundation(bucket: Bucket, name: str) -> Foundation:
+    stored = bucket.read(f"{FOUNDATIONS}{name}.json")
+    if stored is None:
+        raise Blocked(f"{bucket.url} has no foundation named {name}. Use that environment's bucket, or run: make apply ENV={name}")
+    return formats.load(Foundation, stored.content, f"The foundation {name}")
+
+
+def save_foundation(bucket: Bucket, name: str, foundation: Foundation) -> None:
+    bucket.write(f"{FOUNDATIONS}{name}.json", foundation.model_dump_json())
