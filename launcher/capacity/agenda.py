@@ -43,7 +43,9 @@ class Agenda:
             return None
         head = self.pending[0]
         if queued:
-            has_room = sum(c.queued for c in slots_taken) < self._queue_slots(head) and len(slots_taken) < self._all_slots(head)
+            has_room = sum(c.queued for c in slots_taken) < self._queue_slots(head) and len(
+                slots_taken
+            ) < self._all_slots(head)
             return head if head.provisioning == queued[0].provisioning and has_room else None
         # A later way waits until every zone has had its say on the earlier one.
         is_its_turn = all(candidate.provisioning == head.provisioning for candidate in open_candidates)

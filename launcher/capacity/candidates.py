@@ -30,7 +30,13 @@ def candidate_for(infra: Infra, zone: str, way: Provisioning) -> Candidate:
     hardware = Hardware.of(infra)
     # The Cloud TPU API can queue any way of buying; it does so when the user says for how long.
     queued = way == "flex-start" or (hardware.machine_type is None and infra.queue is not None)
-    return Candidate(zone=zone, provisioning=way, offer=_OFFERS.get(way, "r0"), queued=queued, usd_per_hour=hardware.usd_per_hour(zone, way))
+    return Candidate(
+        zone=zone,
+        provisioning=way,
+        offer=_OFFERS.get(way, "r0"),
+        queued=queued,
+        usd_per_hour=hardware.usd_per_hour(zone, way),
+    )
 
 
 def in_order(

@@ -116,4 +116,6 @@ class Flight:
             if why and why.kind == "quota":
                 return Ending("quota", why.message, Refusal("quota", Reach.ZONE, why.message, why.fix))
             return Ending("timeout", f"Still queued after {waited}. {why.message if why else ''}".strip())
-        return Ending("timeout", f"After {waited}, {len(self.running)} of {self.size} VMs were running, and Google gave no error.")
+        return Ending(
+            "timeout", f"After {waited}, {len(self.running)} of {self.size} VMs were running, and Google gave no error."
+        )

@@ -38,7 +38,11 @@ class GroupPool:
             return Seen(refusal=refusal, is_over=True)
         instances = self._instances()
         existing = [vm for vm in instances if _exists(vm)]
-        running = [last(vm["instance"]) for vm in existing if (vm["instanceStatus"], vm["currentAction"]) == ("RUNNING", "NONE")]
+        running = [
+            last(vm["instance"])
+            for vm in existing
+            if (vm["instanceStatus"], vm["currentAction"]) == ("RUNNING", "NONE")
+        ]
         calls = max(math.ceil(len(instances) / _PAGE), 1)
         # A VM that has come up since may still carry its last failure.
         unborn = [vm for vm in instances if vm.get("instanceStatus") != "RUNNING"]
@@ -65,8 +69,14 @@ class GroupPool:
 
     def nodes(self, running: list[str]) -> list[Node]:
         # Without `fields`, each VM would bring its metadata, agent and all.
-        narrow = {"filter": f"name eq {self.name_prefix}-.*", "fields": "items(name,networkInterfaces/networkIP),nextPageToken"}
-        ips = {vm["name"]: vm["networkInterfaces"][0].get("networkIP", "") for vm in self.compute.items("instances.list", **self.zone, **narrow)}
+        narrow = {
+            "filter": f"name eq {self.name_prefix}-.*",
+            "fields": "items(name,networkInterfaces/networkIP),nextPageToken",
+        }
+        ips = {
+            vm["name"]: vm["networkInterfaces"][0].get("networkIP", "")
+            for vm in self.compute.items("instances.list", **self.zone, **narrow)
+        }
         return [Node(name=name, rank=rank, ip=ips.get(name, "")) for rank, name in enumerate(sorted(running))]
 
     def _release(self) -> Releasing:
@@ -88,7 +98,9 @@ class GroupPool:
             logged = [status.get("bulkInstanceOperation", {}).get("lastProgressCheck", {})]
         else:
             logged = list(self.compute.items("instanceGroupManagers.listErrors", **self.group))
-        recent = [entry["error"] for entry in logged if "error" in entry and _moment(entry["timestamp"]) >= self._asked_at]
+        recent = [
+            entry["error"] for entry in logged if "error" in entry and _moment(entry["timestamp"]) >= self._asked_at
+        ]
         return [error for entry in recent for error in entry.get("errors") or [entry]]
 
 
@@ -116,7 +128,9 @@ class ResizeRequestPool(GroupPool):
             return Seen(refusal=refusal_of(status.get("lastAttempt", {})))
         if request["state"] == "SUCCEEDED":
             return super().look()
-        return Seen(refusal=refusal_of(status) or classify([f"The resize request is {request['state']}."]), is_over=True)
+        return Seen(
+            refusal=refusal_of(status) or classify([f"The resize request is {request['state']}."]), is_over=True
+        )
 
     def _release(self) -> Releasing:
         state = (self._request() or {}).get("state") if self._shrinking is None else None
@@ -138,7 +152,7 @@ class ResizeRequestPool(GroupPool):
                 raise
 
     def _request(self) -> Json | None:
-        parameters = self.group | {"resizeRequest": f"ask-{self.ticket}"}
+        parameters: Json = self.group | {"resizeRequest": f"ask-{self.ticket}"}
         return unless_missing(lambda: self.compute.call("instanceGroupManagerResizeRequests.get", **parameters))
 
 
@@ -148,7 +162,12 @@ def _exists(instance: Json) -> bool:
 
 def _distinct(errors: list[Json]) -> list[Json]:
     """A thousand VMs fail alike but for their names."""
-    return list({(error.get("code"), error.get("message", "").partition("failed: ")[2] or error.get("message")): error for error in errors[::-1]}.values())
+    return list(
+        {
+            (error.get("code"), error.get("message", "").partition("failed: ")[2] or error.get("message")): error
+            for error in errors[::-1]
+        }.values()
+    )
 
 
 def _moment(timestamp: str) -> float:

@@ -40,7 +40,13 @@ class Market(Protocol):
 
 class Search:
     def __init__(
-        self, candidates: list[Candidate], strategy: Strategy, market: Market, clock: Clock, progress: Progress, rng: random.Random
+        self,
+        candidates: list[Candidate],
+        strategy: Strategy,
+        market: Market,
+        clock: Clock,
+        progress: Progress,
+        rng: random.Random,
     ) -> None:
         self._strategy, self._market, self._clock, self._progress = strategy, market, clock, progress
         self._agenda = Agenda(candidates, strategy, clock.now(), rng)
@@ -106,7 +112,9 @@ class Search:
 
     def _fly(self, attempt: Attempt) -> None:
         now, candidate = self._clock.now(), attempt.candidate
-        flight = Flight(attempt, self._market.pool(attempt), self._strategy.nodes, self._agenda.queue_seconds(candidate), now)
+        flight = Flight(
+            attempt, self._market.pool(attempt), self._strategy.nodes, self._agenda.queue_seconds(candidate), now
+        )
         self._flights.append(flight)
         if not flight.is_open:
             return
@@ -140,7 +148,9 @@ class Search:
         """Often enough to act on a refusal within two seconds, and no faster than a few calls a second in all."""
         now = self._clock.now()
         pause = min(max(sum(other.calls for other in self._flights) / _CALLS_A_SECOND, 0.35), 1.5)
-        long_queued = flight.is_open and flight.candidate.queued and not flight.held and now - flight.attempt.asked_at > 60
+        long_queued = (
+            flight.is_open and flight.candidate.queued and not flight.held and now - flight.attempt.asked_at > 60
+        )
         flight.next_step = now + (5 if long_queued else pause)
 
     def _end(self, flight: Flight, ending: Ending, may_hold: bool = True) -> None:
@@ -155,7 +165,9 @@ class Search:
             attempt.released_at = attempt.ended_at
         elif not flight.release(self._clock.now()):
             if flight.held:
-                self._progress.note(f"Releasing the {flight.held} of {flight.size} VMs that {flight.candidate.zone} granted")
+                self._progress.note(
+                    f"Releasing the {flight.held} of {flight.size} VMs that {flight.candidate.zone} granted"
+                )
             flight.calls = 2
             self._schedule(flight)
         if ending.outcome == "won" or attempt.released_at is not None:
@@ -176,8 +188,13 @@ class Search:
             self._tries[candidate.key] += 1
             if self._tries[candidate.key] < _TRIES_IN_PLACE:
                 self._agenda.put_back(candidate, now + 2)
-        elif refusal.kind == "quota" and candidate.key not in self._asks_alone and any(
-            other.held and (refusal.reach == Reach.PROJECT or other.candidate.region == candidate.region) for other in rivals
+        elif (
+            refusal.kind == "quota"
+            and candidate.key not in self._asks_alone
+            and any(
+                other.held and (refusal.reach == Reach.PROJECT or other.candidate.region == candidate.region)
+                for other in rivals
+            )
         ):
             # It may be our own racers that used the quota up.
             self._asks_alone.add(candidate.key)

@@ -7,26 +7,26 @@ from launcher.cloud.api import Json
 from launcher.cloud.refusals import Reach, Refusal, classify
 from launcher.cloud.retry import CloudError, unless_missing
 from launcher.cloud.services import Google, is_done, refusal_of
-from launcher.spec.request import Request
-from launcher.store.record import Attempt, Node
+from launcher.store.record import Attempt, Node, Record
 
-DEFAULT_QUEUE_SECONDS = 2 * 3600
+Definition = Callable[[str], Json]
 _DEAD = ("PREEMPTED", "TERMINATED", "STOPPED", "DELETING", "HIDDEN")
-
-
-def tpu_path(request: Request, attempt: Attempt, collection: str = "nodes") -> str:
-    return f"projects/{request.project}/locations/{attempt.candidate.zone}/{collection}/{request.cluster.stem}-{attempt.ticket}"
 
 
 class TpuNodePool:
     collection = "nodes"
 
-    def __init__(self, google: Google, request: Request, attempt: Attempt, definition: Callable[[str], Json]) -> None:
+    def __init__(self, google: Google, record: Record, attempt: Attempt, definition: Definition) -> None:
         """`definition` gives the node that Terraform defined, for a region."""
-        self.google, self.request, self.candidate, self._definition = google, request, attempt.candidate, definition
-        self.node_path, self.path = tpu_path(request, attempt), tpu_path(request, attempt, self.collection)
+        self.google, self.request, self.candidate, self._definition = (
+            google,
+            record.request,
+            attempt.candidate,
+            definition,
+        )
+        self.node_path, self.path = record.tpu_path(attempt), record.tpu_path(attempt, self.collection)
         self.parent, _, self.name = self.path.rsplit("/", 2)
-        self.hosts = request.hardware.nodes
+        self.hosts = record.request.hardware.nodes
         self._creating: Json | None = None
 
     def ask(self) -> None:
@@ -50,7 +50,11 @@ class TpuNodePool:
         if node is None:
             return Seen(refusal=classify([f"The TPU {self.name} is gone, and Google gave no reason."]), is_over=True)
         if node["state"] in _DEAD:
-            return Seen(self.hosts, refusal=Refusal("preempted", Reach.ZONE, f"The TPU {self.name} is {node['state']}."), is_over=True)
+            return Seen(
+                self.hosts,
+                refusal=Refusal("preempted", Reach.ZONE, f"The TPU {self.name} is {node['state']}."),
+                is_over=True,
+            )
         if node["state"] == "READY":
             return Seen(self.hosts, [f"{self.name}-w-{worker}" for worker in range(self.hosts)])
         return Seen()
@@ -81,7 +85,9 @@ class TpuNodePool:
 
     def _create(self, node: Json) -> None:
         body = node | {"schedulingConfig": {"spot": self.candidate.provisioning == "spot"}}
-        self._creating = self.google.tpu.call("projects.locations.nodes.create", parent=self.parent, nodeId=self.name, body=body)
+        self._creating = self.google.tpu.call(
+            "projects.locations.nodes.create", parent=self.parent, nodeId=self.name, body=body
+        )
 
     def _state(self, found: Json) -> str:
         return str(found["state"])
@@ -111,18 +117,23 @@ class QueuedTpuPool(TpuNodePool):
         body: Json = {
             "tpu": {"nodeSpec": [{"parent": self.parent, "nodeId": self.name, "node": node}]},
             # Google drops the request by itself if we are gone by then.
-            "queueingPolicy": {"validUntilDuration": f"{round(infra.queue or DEFAULT_QUEUE_SECONDS) + 600}s"},
+            "queueingPolicy": {"validUntilDuration": f"{round(infra.queue_seconds) + 600}s"},
         }
         if self.candidate.provisioning == "spot":
             body["spot"] = {}
         elif self.candidate.provisioning == "flex-start":
             api = self.google.tpu_alpha
-            body |= {"provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": f"{round(infra.max_run or 0)}s"}}
+            body |= {
+                "provisioningModel": "FLEX_START",
+                "runDuration": {"maxRunDuration": f"{round(infra.max_run or 0)}s"},
+            }
         elif reservation := self.candidate.reservation:
             owner = reservation.split("/")[1] if "/" in reservation else self.request.project
             name = f"projects/{owner}/locations/{self.candidate.zone}/reservations/{reservation.rpartition('/')[2]}"
             body |= {"guaranteed": {}, "reservationName": name}
-        self._creating = api.call("projects.locations.queuedResources.create", parent=self.parent, queuedResourceId=self.name, body=body)
+        self._creating = api.call(
+            "projects.locations.queuedResources.create", parent=self.parent, queuedResourceId=self.name, body=body
+        )
 
     def _state(self, found: Json) -> str:
         return str(found["state"]["state"])

@@ -63,14 +63,21 @@ class Api:
             raise CloudError.from_reply(error.resp.status, error.content) from None
         except google.auth.exceptions.RefreshError as error:
             raise CloudError(classify([f"Google refused the credentials: {error.args[0]}"], 401), 401) from None
-        except (OSError, http.client.HTTPException, httplib2.HttpLib2Error, google.auth.exceptions.TransportError) as error:
+        except (
+            OSError,
+            http.client.HTTPException,
+            httplib2.HttpLib2Error,
+            google.auth.exceptions.TransportError,
+        ) as error:
             raise CloudError.no_answer(f"the {self._name} API", error) from None
         self._threads.connection = connection
         return reply
 
     def _connect(self) -> Any:
         direct: Json = {"proxy_info": None} if self._session.endpoint else {}
-        return google_auth_httplib2.AuthorizedHttp(self._session.credentials, httplib2.Http(timeout=call_timeout(), **direct))
+        return google_auth_httplib2.AuthorizedHttp(
+            self._session.credentials, httplib2.Http(timeout=call_timeout(), **direct)
+        )
 
     def _collection(self, path: str) -> Any:
         with self._lock:
@@ -82,5 +89,7 @@ class Api:
                     self._document["rootUrl"] = self._document["mtlsRootUrl"] = self._session.endpoint + "/"
                 self._collections[""] = build_from_document(self._document, http=self._connect())
             if path not in self._collections:
-                self._collections[path] = reduce(lambda parent, key: getattr(parent, key)(), path.split("."), self._collections[""])
+                self._collections[path] = reduce(
+                    lambda parent, key: getattr(parent, key)(), path.split("."), self._collections[""]
+                )
             return self._collections[path]

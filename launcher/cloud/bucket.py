@@ -76,7 +76,9 @@ class Bucket:
         prefix = self.prefix + folder
         fields = "items(name,generation,updated,size,metadata),nextPageToken"
         listing = {"prefix": prefix, "start_offset": prefix + start, "fields": fields}
-        return self._call(lambda **options: [self._entry(blob) for blob in self._bucket.list_blobs(**listing, **options)])
+        return self._call(
+            lambda **options: [self._entry(blob) for blob in self._bucket.list_blobs(**listing, **options)]
+        )
 
     def write(
         self,
@@ -91,7 +93,9 @@ class Bucket:
         blob = self._bucket.blob(self.prefix + name)
         blob.metadata = metadata
         try:
-            self._call(lambda **options: blob.upload_from_string(data, if_generation_match=if_generation, **options), seconds)
+            self._call(
+                lambda **options: blob.upload_from_string(data, if_generation_match=if_generation, **options), seconds
+            )
         except CloudError as error:
             if error.status != 412:
                 raise
@@ -126,7 +130,12 @@ class Bucket:
                 raise failure from None
             except google.auth.exceptions.RefreshError as error:
                 raise CloudError(classify([f"Google refused the credentials: {error.args[0]}"], 401), 401) from None
-            except (OSError, urllib3.exceptions.HTTPError, google.auth.exceptions.TransportError, DataCorruption) as error:
+            except (
+                OSError,
+                urllib3.exceptions.HTTPError,
+                google.auth.exceptions.TransportError,
+                DataCorruption,
+            ) as error:
                 raise CloudError.no_answer(f"the bucket gs://{self.name}", error) from None
 
         return with_retries(attempt, seconds)

@@ -68,15 +68,24 @@ _CERTAINTY = {"transient": 0, "unknown": 1}
 def classify(errors: Iterable[Any], http_status: int | None = None) -> Refusal:
     """`errors` are Google's error objects. The cause need not come first, so the widest known one wins."""
     refusals = [_classify_one(error, http_status) for error in errors] or [_classify_one({}, http_status)]
-    return max(refusals, key=lambda refusal: (_CERTAINTY.get(refusal.kind, 2), refusal.reach, refusal.kind != "stockout"))
+    return max(
+        refusals, key=lambda refusal: (_CERTAINTY.get(refusal.kind, 2), refusal.reach, refusal.kind != "stockout")
+    )
 
 
 def _classify_one(error: Any, http_status: int | None) -> Refusal:
     error = error if isinstance(error, dict) else {"message": error}
-    codes = " ".join(str(code) for code in (error.get("code"), error.get("reason"), error.get("status"), http_status) if code)
+    codes = " ".join(
+        str(code) for code in (error.get("code"), error.get("reason"), error.get("status"), http_status) if code
+    )
     details = list(_leaves(error.get("errorDetails") or error.get("details")))
     # Some replies put the readable text in a detail only.
-    message = str(error.get("message") or next((text for key, text in details if key == "message"), "") or codes or "no reason given")
+    message = str(
+        error.get("message")
+        or next((text for key, text in details if key == "message"), "")
+        or codes
+        or "no reason given"
+    )
     facts = " ".join(text for key, text in details if key in ("reason", "@type", "message"))
     subject = f"{codes} | {' '.join(message[:4000].split())} | {facts[:4000]}"
     hinted = " ".join(text for key, text in details if key == "zonesAvailable")

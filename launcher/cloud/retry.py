@@ -32,7 +32,9 @@ class CloudError(Blocked):
 
     @classmethod
     def no_answer(cls, service: str, error: BaseException) -> "CloudError":
-        return cls(classify([{"code": "noAnswer", "message": f"No answer from {service}: {error or type(error).__name__}"}]))
+        return cls(
+            classify([{"code": "noAnswer", "message": f"No answer from {service}: {error or type(error).__name__}"}])
+        )
 
 
 def call_timeout() -> float:

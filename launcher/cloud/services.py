@@ -45,7 +45,9 @@ class Google:
         deadline, pause = time.time() + patience(seconds), 0.15
         while not is_done(operation):
             if time.time() > deadline:
-                raise CloudError(classify([{"code": "noAnswer", "message": f"Operation {operation['name']} has not ended."}]))
+                raise CloudError(
+                    classify([{"code": "noAnswer", "message": f"Operation {operation['name']} has not ended."}])
+                )
             time.sleep(pause)
             operation, pause = self.refresh(operation), min(pause * 1.4, 3)
         if refusal := refusal_of(operation):
@@ -70,7 +72,7 @@ def last(link: str) -> str:
     return link.rpartition("/")[2]
 
 
-def location(link: str) -> dict[str, str]:
+def location(link: str) -> Json:
     """The project, and the zone or region, of a Compute Engine resource, as parameters of a call."""
     parts = path_of(link).split("/")
     return {"project": parts[1]} | ({} if parts[2] == "global" else {parts[2].removesuffix("s"): parts[3]})

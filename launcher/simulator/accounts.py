@@ -36,7 +36,11 @@ class Accounts:
             "iam.projects.roles.delete": self.delete,
         }
         for prefix in (pools, pools + "providers."):
-            table |= {prefix + "create": self.create_pool, prefix + "get": self.get, prefix + "delete": self.delete_pool}
+            table |= {
+                prefix + "create": self.create_pool,
+                prefix + "get": self.get,
+                prefix + "delete": self.delete_pool,
+            }
         for owner in ("cloudresourcemanager.projects", "iam.projects.serviceAccounts", "storage.buckets"):
             table |= {f"{owner}.getIamPolicy": self.get_policy, f"{owner}.setIamPolicy": self.set_policy}
         return table
@@ -49,7 +53,9 @@ class Accounts:
         name = last(metric).upper()
         families = {""}
         if name == "GPUS_PER_GPU_FAMILY":
-            quotas = [quota for family in self.world.catalog.data["families"].values() for quota in family["standard_quotas"]]
+            quotas = [
+                quota for family in self.world.catalog.data["families"].values() for quota in family["standard_quotas"]
+            ]
             families = {quota.partition(":")[2] for quota in quotas if ":" in quota}
         buckets = [
             {
@@ -69,7 +75,9 @@ class Accounts:
     def secret(self, call: Call) -> Json:
         value = self.world.scenario.secrets.get(call.args["secretsId"])
         if value is None:
-            raise Refusal(404, "NOT_FOUND", f"Secret [{call.path.partition('/versions')[0]}] not found or has no versions.")
+            raise Refusal(
+                404, "NOT_FOUND", f"Secret [{call.path.partition('/versions')[0]}] not found or has no versions."
+            )
         return {"name": call.path, "payload": {"data": base64.b64encode(value.encode()).decode()}}
 
     def import_key(self, call: Call) -> Json:

@@ -59,7 +59,16 @@ class Cloud:
         self.groups, self.projects = Groups(self.resources), Projects(self.resources)
         self.handlers: dict[str, Handler] = {}
         instances = Instances(self.resources, self.guests.serial_output)
-        for service in (self.storage, self.accounts, self.tpus, self.operations, self.resources, self.groups, self.projects, instances):
+        for service in (
+            self.storage,
+            self.accounts,
+            self.tpus,
+            self.operations,
+            self.resources,
+            self.groups,
+            self.projects,
+            instances,
+        ):
             self.handlers |= service.handlers()
         self.log: list[Logged] = []
         self.rejected: list[str] = []
@@ -132,7 +141,9 @@ class Cloud:
 
     def _dispatch(self, route: discovery.Route, call: Call, target: str) -> Raw:
         by_node = self._authenticate(route.api.name, call)
-        is_write = route.method["httpMethod"] != "GET" and not re.search(r"\.(list|get|wait|test|capacity)\w*$", call.method)
+        is_write = route.method["httpMethod"] != "GET" and not re.search(
+            r"\.(list|get|wait|test|capacity)\w*$", call.method
+        )
         entry = Logged(time.time(), call.method, target + call.body.get("name", ""), is_write, by_node)
         if call.method not in self.handlers:
             raise Refusal(501, "notImplemented", f"The simulator does not serve {call.method}.")

@@ -43,7 +43,9 @@ class Api:
         self.name: str = self.document["name"]
         self._methods: dict[tuple[str, int], list[tuple[list[str], Json]]] = defaultdict(list)
         for method in _methods_of(self.document):
-            template = method.get("flatPath", method["path"]).removeprefix(self.document["version"] + "/").split("/")
+            template = (
+                str(method.get("flatPath") or method["path"]).removeprefix(self.document["version"] + "/").split("/")
+            )
             self._methods[method["httpMethod"], len(template)].append((template, method))
         for methods in self._methods.values():
             methods.sort(key=lambda entry: sum(part.endswith("}") for part in entry[0]))
@@ -97,6 +99,9 @@ class Api:
         kept = {}
         for key, item in value.items():
             rule = schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+            # The provider sends some of its own arguments (a NAT's initialNatIps) with no value, and Google drops them.
+            if rule is None and item in (None, []):
+                continue
             if rule is None:
                 raise Breach(f"Unknown name \"{key}\" at '{where}': Cannot find field.")
             if item is None or (item == "" and "enum" in rule):

@@ -1,5 +1,7 @@
 """A running VM is a process tree: the template's real boot script, in a folder of its own, with stand-ins on PATH."""
 
+import base64
+import hashlib
 import json
 import os
 import shlex
@@ -13,13 +15,14 @@ from pathlib import Path
 from launcher.simulator.fleet import Vm
 from launcher.simulator.metadata import MetadataServer
 from launcher.simulator.storage import Storage
-from launcher.simulator.wire import relative
+from launcher.simulator.wire import Json, relative
 from launcher.simulator.world import World
 
 MAX_PROCESSES = 128
 _ALWAYS_BOOTED_UP_TO = 8
 _HOST = Path(__file__).parent / "host"
-_HARMLESS = ["bash", "sh", "cat", "chmod", "env", "grep", "mkdir", "rm", "sleep", "tee", "uv", "ps", "echo"]
+_HARMLESS = ["bash", "sh", "cat", "chmod", "env", "grep", "mkdir", "rm", "sleep", "tee", "uv", "ps"]
+_HARMLESS += ["echo", "false", "hostname", "ls", "printenv", "true", "uname"]
 _RECORDED = ["docker-credential-gcr", "iptables", "mdadm", "mkfs.ext4", "modprobe", "mount", "sysctl"]
 _ACTED = ["apt-get", "cos-extensions", "poweroff", "systemd-run"]
 _POWERED_OFF = 75
@@ -51,7 +54,12 @@ class Guests:
     def boot(self, vm: Vm) -> None:
         if vm.status != "RUNNING" or "startup-script" not in vm.metadata:
             return
-        if len(self.running) < MAX_PROCESSES and (vm.peers <= _ALWAYS_BOOTED_UP_TO or self._has_work(vm)):
+        # As Google's guest agent does.
+        host_key = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + hashlib.sha256(vm.path.encode()).digest()
+        vm.guest_attributes.setdefault("hostkeys/ssh-ed25519", base64.b64encode(host_key).decode())
+        vm.guest_attributes.setdefault("deviceInfo/hostname", vm.name)
+        is_wanted = vm.peers <= _ALWAYS_BOOTED_UP_TO or "agent-worker-number" in vm.metadata or self._has_work(vm)
+        if is_wanted and len(self.running) < MAX_PROCESSES:
             self._start(vm)
         elif vm.peers <= MAX_PROCESSES:
             self.world.timeline.after_real(0.5, lambda: self.boot(vm))
@@ -121,8 +129,12 @@ class Guests:
                 self.world.fleet.power_off(vm)
 
     def _lay_out_hardware(self, vm: Vm, root: Path) -> None:
-        files = {f"dev/disk/by-id/google-local-nvme-ssd-{n}": "" for n in range(self.world.catalog.local_ssds(vm.machine_type))}
-        for index, nic in enumerate(vm.properties.get("networkInterfaces") or [{}]):
+        files = {
+            f"dev/disk/by-id/google-local-nvme-ssd-{n}": ""
+            for n in range(self.world.catalog.local_ssds(vm.machine_type))
+        }
+        nics: list[Json] = vm.properties.get("networkInterfaces") or [{}]
+        for index, nic in enumerate(nics):
             mtu = self.world.get(relative(nic["network"]))["mtu"] if nic else 1460
             files |= {f"sys/class/net/eth{index}/mtu": str(mtu), f"sys/class/net/eth{index}/device": ""}
             if nic.get("nicType") == "MRDMA":

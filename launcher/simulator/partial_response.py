@@ -32,4 +32,8 @@ def _select(value: Any, tree: Json) -> Any:
         return [_select(item, tree) for item in value]
     if not tree or not isinstance(value, dict):
         return value
-    return {key: _select(item, tree.get(key, tree.get("*"))) for key, item in value.items() if key in tree or "*" in tree}
+    return {
+        key: _select(item, tree.get(key, tree.get("*", {})))
+        for key, item in value.items()
+        if key in tree or "*" in tree
+    }

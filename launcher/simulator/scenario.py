@@ -91,7 +91,6 @@ class Node(Part):
     failing: list[str] = []
     denied: list[Literal["storage", "compute", "tpu", "secretmanager"]] = []
     has_docker: bool = True
-    sshd: list[str] | None = None
 
 
 class Scenario(Part):

@@ -32,7 +32,9 @@ def save(cloud: Cloud) -> None:
         "objects": cloud.storage.objects,
         "buckets": cloud.storage.buckets,
         "accounts": cloud.accounts.items,
-        "vms": [[owner, {name: getattr(vm, name) for name in fields}] for vm, owner in owners.items() if not vm.deleting],
+        "vms": [
+            [owner, {name: getattr(vm, name) for name in fields}] for vm, owner in owners.items() if not vm.deleting
+        ],
     }
     draft = _file(cloud).with_suffix(".new")
     draft.write_text(json.dumps(state))
@@ -49,7 +51,9 @@ def restore(cloud: Cloud) -> None:
     cloud.world.preexisting.update(state["preexisting"])
     cloud.resources.uses.update(state["uses"])
     # A command that was killed may have replaced an object without saving this index.
-    kept = {key: o for key, o in state["objects"].items() if (cloud.world.folder / "objects" / o["generation"]).exists()}
+    kept = {
+        key: o for key, o in state["objects"].items() if (cloud.world.folder / "objects" / o["generation"]).exists()
+    }
     cloud.storage.objects.update(kept)
     cloud.storage.keys[:] = sorted(kept)
     cloud.storage.buckets.update(state["buckets"])

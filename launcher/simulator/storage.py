@@ -153,12 +153,16 @@ class Storage:
         key, now = f"{bucket}/{name}", time.time()
         self._check_generation(call, key)
         if self._write_debt[key] - now >= _WRITE_BURST:
-            text = f"The object {key} exceeded the rate limit for object mutation operations (create, update, and delete)."
+            text = (
+                f"The object {key} exceeded the rate limit for object mutation operations (create, update, and delete)."
+            )
             raise Refusal(429, "rateLimitExceeded", text)
         self._write_debt[key] = max(self._write_debt[key], now) + 1
         if len(json.dumps(call.body.get("metadata", {}))) > 8192:
             raise Refusal(400, "invalid", "The custom metadata is larger than 8 KiB.")
-        return self.write(bucket, name, content, {k: call.body[k] for k in ("metadata", "contentType") if k in call.body})
+        return self.write(
+            bucket, name, content, {k: call.body[k] for k in ("metadata", "contentType") if k in call.body}
+        )
 
     def _existing(self, call: Call) -> str:
         key = f"{call.args['bucket']}/{call.args['object']}"

@@ -96,7 +96,7 @@ class Tpus:
         flex = call.body.get("provisioningModel") == "FLEX_START"
         if flex and "runDuration" not in call.body:
             raise Refusal(400, "INVALID_ARGUMENT", "Cloud TPU received a bad request. Flex-start needs a run duration")
-        request = call.body | {"name": path, "createTime": utc_time(time.time()), "state": {"state": "ACCEPTED"}}
+        request: Json = call.body | {"name": path, "createTime": utc_time(time.time()), "state": {"state": "ACCEPTED"}}
         self.world.resources[path] = request
         node_path = f"{spec['parent']}/nodes/{spec['nodeId']}"
         provisioning = "flex-start" if flex else "spot" if "spot" in request else "on-demand"
@@ -167,10 +167,10 @@ class Tpus:
             raise Refusal(400, "INVALID_ARGUMENT", f"Cloud TPU received a bad request. subnetwork {subnet} not found")
         for key, limit in self.world.scenario.quotas.items():
             name, _, scope = key.partition("/")
-            if name.startswith("TPU") and scope in (zone, region_of(zone)):
-                if self._cores_held(f"projects/{project}/locations/{scope}") + int(last_number(kind)) > limit:
-                    where = f"{'zone' if scope == zone else 'region'} {scope}"
-                    raise Refusal(429, "RESOURCE_EXHAUSTED", f"Quota '{name}' exhausted. Limit {limit:.0f} in {where}")
+            applies = name.startswith("TPU") and scope in (zone, region_of(zone))
+            if applies and self._cores_held(f"projects/{project}/locations/{scope}") + last_number(kind) > limit:
+                where = f"{'zone' if scope == zone else 'region'} {scope}"
+                raise Refusal(429, "RESOURCE_EXHAUSTED", f"Quota '{name}' exhausted. Limit {limit:.0f} in {where}")
 
     def _cores_held(self, prefix: str) -> int:
         """Dead nodes and requests hold quota until they are deleted."""

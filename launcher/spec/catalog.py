@@ -66,4 +66,6 @@ def catalog() -> Catalog:
     try:
         return Catalog.model_validate_json(catalog_file().read_bytes())
     except (OSError, ValidationError) as error:
-        raise BadInput(f"Cannot use the catalog {catalog_file()}: {error}\nCorrect it, or unset LAUNCHER_CATALOG.") from None
+        raise BadInput(
+            f"Cannot use the catalog {catalog_file()}: {error}\nCorrect it, or unset LAUNCHER_CATALOG."
+        ) from None

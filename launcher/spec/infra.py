@@ -42,7 +42,9 @@ def _machine_type(value: Any) -> str:
 def _label(value: Any) -> str:
     label = values.terraform_text(value)
     if not re.fullmatch(r"[-\w]{0,63}", label) or label != label.lower():
-        raise ValueError(f"{values.shown(value)} cannot be in a label. Use up to 63 lower-case letters, digits, _ and -")
+        raise ValueError(
+            f"{values.shown(value)} cannot be in a label. Use up to 63 lower-case letters, digits, _ and -"
+        )
     return label
 
 
@@ -73,7 +75,9 @@ _NAME = r"[a-z]([-a-z0-9]*[a-z0-9])?"
 _WAYS = ("on-demand", "spot", "flex-start", "reservation")
 _TEXT = {"type": "string"}
 _DURATION_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
-_way = values.choice(*_WAYS, preemptible="spot", standard="on-demand", flex="flex-start", dws="flex-start", reserved="reservation")
+_way = values.choice(
+    *_WAYS, preemptible="spot", standard="on-demand", flex="flex-start", dws="flex-start", reserved="reservation"
+)
 
 Provisioning = Literal["on-demand", "spot", "flex-start", "reservation"]
 Count = Annotated[int, BeforeValidator(values.whole_number)]
@@ -85,7 +89,12 @@ Listed = BeforeValidator(values.comma_list)
 Reference = Annotated[str, _like(r"[-a-z0-9_./:]{1,300}", '"my-name" or "projects/P/..."', _path)]
 Pinned = Annotated[str, _like(r"[A-Za-z0-9][-\w./:@]*", "the catalog's own value", _trimmed)]
 Reservation = Annotated[
-    str, _like(rf"(projects/[-a-z0-9.:]+/(zones/[-a-z0-9]+/)?reservations/)?{_NAME}", '"projects/OWNER/reservations/NAME"', _path)
+    str,
+    _like(
+        rf"(projects/[-a-z0-9.:]+/(zones/[-a-z0-9]+/)?reservations/)?{_NAME}",
+        '"projects/OWNER/reservations/NAME"',
+        _path,
+    ),
 ]
 Requirement = Annotated[str, _like(r"[A-Za-z0-9][-\w.\[\],=<>!~*+ ]*", '"jax[tpu]==0.10.2"', _trimmed)]
 
@@ -95,8 +104,12 @@ class Network(SpecModel):
 
     name: Reference | None = Field(None, description="The first NIC's network.")
     project: Reference | None = Field(None, description="The Shared VPC host project. Default: the launch's own.")
-    subnets: Annotated[tuple[Reference, ...], Listed] = Field((), description="Which of its subnets to use, by name or path.")
-    data_networks: Annotated[tuple[Reference, ...], Listed] = Field((), description="Networks for the other gVNICs, in order.")
+    subnets: Annotated[tuple[Reference, ...], Listed] = Field(
+        (), description="Which of its subnets to use, by name or path."
+    )
+    data_networks: Annotated[tuple[Reference, ...], Listed] = Field(
+        (), description="Networks for the other gVNICs, in order."
+    )
     rdma_networks: Annotated[tuple[Reference, ...], Listed] = Field((), description="RoCE networks, one a zone.")
 
     @model_validator(mode="before")
@@ -116,7 +129,9 @@ class Boot(SpecModel):
 
     os_image: Pinned | None = Field(None, description="The boot image: `PROJECT/FAMILY`, or an image's path.")
     driver: Pinned | None = Field(None, description="The GPU driver's version.")
-    rxdm_image: Pinned | None = Field(None, description="The receive-datapath manager. Released as a pair with the plugin.")
+    rxdm_image: Pinned | None = Field(
+        None, description="The receive-datapath manager. Released as a pair with the plugin."
+    )
     plugin_image: Pinned | None = Field(None, description="The NCCL plugin's installer.")
     secure_boot: Switch = Field(False, description="Secure Boot. Not known to work with TCPX.")
 
@@ -127,9 +142,13 @@ class Infra(SpecModel):
     name_prefix: Annotated[str, BeforeValidator(values.cluster_name)] = Field(description="The cluster's name.")
     zone: Zone | None = Field(None, description="The first zone to try. Required, unless `zones` is given.")
     machine_type: Annotated[str, BeforeValidator(_machine_type)] | None = Field(None, description="VMs, GPU or plain.")
-    node_count: Annotated[Count, Field(ge=1, le=MAX_NODES)] | None = Field(None, description="How many VMs. Default: 1.")
+    node_count: Annotated[Count, Field(ge=1, le=MAX_NODES)] | None = Field(
+        None, description="How many VMs. Default: 1."
+    )
     gpu_type: Reference | None = Field(None, description="Checked against the machine type; on N1, the GPU to attach.")
-    gpu_count: Annotated[Count, Field(ge=0, le=16)] | None = Field(None, description="GPUs on each VM; checked likewise.")
+    gpu_count: Annotated[Count, Field(ge=0, le=16)] | None = Field(
+        None, description="GPUs on each VM; checked likewise."
+    )
     accelerator_type: Annotated[str, BeforeValidator(lambda value: parse_tpu(value).name)] | None = Field(
         None, description="A TPU instead of VMs: `v3-8`, `v5litepod-16`, `v6e-16`."
     )
@@ -142,16 +161,21 @@ class Infra(SpecModel):
         (), description="The exact candidates, in order. Replaces `zone` and `fallback`."
     )
     provisioning: Annotated[
-        tuple[Annotated[Provisioning, BeforeValidator(_way)], ...], Listed, AfterValidator(_unique), _one_or_list({"enum": list(_WAYS)})
+        tuple[Annotated[Provisioning, BeforeValidator(_way)], ...],
+        Listed,
+        AfterValidator(_unique),
+        _one_or_list({"enum": list(_WAYS)}),
     ] = Field((), description="Ways to buy, in order. Default: `reservation` if one is named, else `on-demand`.")
-    reservation: Annotated[tuple[Reservation, ...], Field(max_length=10), Listed, AfterValidator(_unique), _one_or_list(_TEXT)] = Field(
-        (), description="Name or full path; one or a list."
-    )
+    reservation: Annotated[
+        tuple[Reservation, ...], Field(max_length=10), Listed, AfterValidator(_unique), _one_or_list(_TEXT)
+    ] = Field((), description="Name or full path; one or a list.")
     race: Annotated[Count, Field(ge=1, le=MAX_RACE)] | None = Field(
         None, description="Zones asked at once. Granted losers bill until released. Default: 1; flex-start 4."
     )
     wait: Duration = Field(0, description="Keep searching in rounds for this long. Default: one round.")
-    queue: Duration | None = Field(None, description="How long to wait in a queue before the next way to buy. Default: `2h`.")
+    queue: Duration | None = Field(
+        None, description="How long to wait in a queue before the next way to buy. Default: `2h`."
+    )
     max_run: Limit = Field(7 * 86400.0, description="The cluster's longest life, or `none`. Default: `7d`.")
     max_hourly_usd: Annotated[float, BeforeValidator(values.dollars)] | None = Field(
         None, description="Skip candidates where the whole cluster costs more an hour."
@@ -163,11 +187,25 @@ class Infra(SpecModel):
     gpudirect: Switch = Field(True, description="Use TCPX, TCPXO or RoCE. When off, VMs have one NIC.")
     placement: Annotated[
         Literal["best-effort", "none", "compact", "cluster", "block"],
-        BeforeValidator(values.choice("best-effort", "none", "compact", "cluster", "block", off="none", false="none", on="compact", true="compact")),
-    ] = Field("best-effort", description="How close together. `best-effort` places only multi-node clusters of 8-GPU VMs.")
-    service_account: Annotated[str, _like(r"[-a-z0-9.]+@[-a-z0-9.]+", '"NAME@PROJECT.iam.gserviceaccount.com"')] | None = Field(
-        None, description="The nodes' identity. Default: the project's own for Compute Engine."
+        BeforeValidator(
+            values.choice(
+                "best-effort",
+                "none",
+                "compact",
+                "cluster",
+                "block",
+                off="none",
+                false="none",
+                on="compact",
+                true="compact",
+            )
+        ),
+    ] = Field(
+        "best-effort", description="How close together. `best-effort` places only multi-node clusters of 8-GPU VMs."
     )
+    service_account: (
+        Annotated[str, _like(r"[-a-z0-9.]+@[-a-z0-9.]+", '"NAME@PROJECT.iam.gserviceaccount.com"')] | None
+    ) = Field(None, description="The nodes' identity. Default: the project's own for Compute Engine.")
     external_ip: Switch = Field(False, description="Give the first NIC an external address.")
     disk_gb: Annotated[Count, Field(ge=10, le=65536)] | None = Field(None, description="Boot disk size. Default: 200.")
     labels: dict[Annotated[str, BeforeValidator(_label_key)], Annotated[str, BeforeValidator(_label)]] = Field(
@@ -189,6 +227,10 @@ class Infra(SpecModel):
     @property
     def first_zone(self) -> str:
         return self.zones[0] if self.zones else str(self.zone)
+
+    @property
+    def queue_seconds(self) -> float:
+        return 2 * 3600 if self.queue is None else self.queue
 
     @property
     def ways(self) -> tuple[Provisioning, ...]:

@@ -13,7 +13,16 @@ from launcher.spec.infra import Infra
 from launcher.spec.reader import Document
 
 Fault = tuple[str, str]
-_SPELT_FREELY = ("zone", "zones", "machine_type", "gpu_type", "accelerator_type", "provisioning", "fallback", "name_prefix")
+_SPELT_FREELY = (
+    "zone",
+    "zones",
+    "machine_type",
+    "gpu_type",
+    "accelerator_type",
+    "provisioning",
+    "fallback",
+    "name_prefix",
+)
 _NUMBERS = ("node_count", "gpu_count", "race", "disk_gb")
 
 
@@ -77,7 +86,10 @@ def _between_keys(infra: Infra, broken: set[str]) -> Iterator[Fault]:
 def _vm_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
     family, name = hardware.family, hardware.name
     if family and infra.gpu_count not in (None, hardware.gpus):
-        yield "gpu_count", f"is {infra.gpu_count}, but each {name} has {hardware.gpus}. Write {hardware.gpus}, or drop the key."
+        yield (
+            "gpu_count",
+            f"is {infra.gpu_count}, but each {name} has {hardware.gpus}. Write {hardware.gpus}, or drop the key.",
+        )
     if family and infra.gpu_type and not set(infra.gpu_type.split("-")) <= set(family.gpu_type.split("-")):
         yield "gpu_type", f"is {infra.gpu_type}, but {name} has {family.gpu_type}. Write that, or drop the key."
     if name.startswith("n1-") and infra.gpu_count and not infra.gpu_type:
@@ -94,7 +106,10 @@ def _vm_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
 
 def _tpu_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
     if infra.node_count not in (None, 1, hardware.nodes):
-        yield "node_count", f"is {infra.node_count}, but {hardware.name} is one slice of {hardware.nodes} hosts. Drop the key."
+        yield (
+            "node_count",
+            f"is {infra.node_count}, but {hardware.name} is one slice of {hardware.nodes} hosts. Drop the key.",
+        )
     for key in ("gpu_type", "gpu_count"):
         if getattr(infra, key):
             yield key, "does not go with a TPU. Drop it."
@@ -107,7 +122,11 @@ def infra_warnings(infra: Infra) -> list[str]:
     if infra.zones and infra.zone and infra.zone not in infra.zones:
         warnings.append(f"zone {infra.zone} will not be tried: zones gives the exact candidates, and leaves it out.")
     if infra.runtime_version and Hardware.of(infra).machine_type:
-        warnings.append(f"runtime_version has no effect: {infra.accelerator_type} boots a Compute Engine image (boot.os_image).")
-    if bool(infra.boot.rxdm_image) != bool(infra.boot.plugin_image) and Hardware.of(infra).fabric_name.startswith("tcpx"):
+        warnings.append(
+            f"runtime_version has no effect: {infra.accelerator_type} boots a Compute Engine image (boot.os_image)."
+        )
+    if bool(infra.boot.rxdm_image) != bool(infra.boot.plugin_image) and Hardware.of(infra).fabric_name.startswith(
+        "tcpx"
+    ):
         warnings.append("boot overrides only one of rxdm_image and plugin_image; Google releases them as a pair.")
     return warnings

@@ -54,18 +54,23 @@ class Steering(BaseModel):
 
     model_config = ConfigDict(frozen=True, title="Job")
 
-    command: Annotated[
-        str | tuple[str, ...],
-        BeforeValidator(_command),
-        WithJsonSchema({"type": ["string", "array"], "items": {"type": ["string", "number"]}}),
-    ] | None = Field(None, description="A list, or a string for the container's `/bin/sh`. Replaces the entrypoint.")
+    command: (
+        Annotated[
+            str | tuple[str, ...],
+            BeforeValidator(_command),
+            WithJsonSchema({"type": ["string", "array"], "items": {"type": ["string", "number"]}}),
+        ]
+        | None
+    ) = Field(None, description="A list, or a string for the container's `/bin/sh`. Replaces the entrypoint.")
     env: dict[Annotated[str, BeforeValidator(_variable)], Annotated[str, BeforeValidator(_argument)]] = Field(
         {}, description="Variables for the container."
     )
-    secrets: dict[Annotated[str, BeforeValidator(_secret_variable)], Annotated[str, BeforeValidator(_secret_name)]] = Field(
-        {}, description="Variable to Secret Manager name. Read on the node."
+    secrets: dict[Annotated[str, BeforeValidator(_secret_variable)], Annotated[str, BeforeValidator(_secret_name)]] = (
+        Field({}, description="Variable to Secret Manager name. Read on the node.")
     )
-    restarts: Annotated[Count, Field(ge=0, le=100)] = Field(0, description="How often the job's own failure restarts it.")
+    restarts: Annotated[Count, Field(ge=0, le=100)] = Field(
+        0, description="How often the job's own failure restarts it."
+    )
     stall_timeout: Limit = Field(None, description="End the job when no node has printed for this long.")
 
 
@@ -74,13 +79,17 @@ class Job(Steering):
 
 
 def parse_job(document: Document) -> Job:
-    steering = {key: value for key, value in document.data.items() if key in Steering.model_fields and value is not None}
+    steering = {
+        key: value for key, value in document.data.items() if key in Steering.model_fields and value is not None
+    }
     for key, value in document.data.items():
         # "Command" steers too; an "ENV": "prod" that cannot is the job's own business.
         meant = values.word(key).replace("-", "_")
         if key != meant and meant in Steering.model_fields and _steers(meant, value):
             if meant in steering:
-                raise document.refuse(f"the key {meant!r} is a duplicate: it appears twice, in two spellings. Keep one.")
+                raise document.refuse(
+                    f"the key {meant!r} is a duplicate: it appears twice, in two spellings. Keep one."
+                )
             steering[meant] = value
             document.mend(f"the spelling of {key!r}")
     try:

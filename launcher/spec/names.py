@@ -14,7 +14,9 @@ _IMAGE = r"[a-z0-9][-a-z0-9._]*(:[0-9]+)?(/[a-z0-9][-a-z0-9._]*)*(:\w[-\w.]{0,12
 def project_id(value: Any) -> str:
     name = values.text(value).strip().lower().removeprefix("projects/")
     if name.isdigit():
-        raise ValueError(f"{name} is a project number. Give the project's id: `gcloud projects describe {name}` shows it")
+        raise ValueError(
+            f"{name} is a project number. Give the project's id: `gcloud projects describe {name}` shows it"
+        )
     if not re.fullmatch(r"([a-z0-9][-a-z0-9.]*:)?[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
         raise ValueError(f"{values.shown(value)} is not a project id, such as my-project-123")
     return name
@@ -23,7 +25,9 @@ def project_id(value: Any) -> str:
 def image_name(value: Any) -> str:
     name = re.sub(r"^(https|docker)://", "", values.text(value).strip())
     if len(name) > 400 or not re.fullmatch(_IMAGE, name, re.ASCII):
-        raise ValueError(f"{values.shown(value)} is not a container image, such as us-docker.pkg.dev/PROJECT/REPO/NAME:TAG")
+        raise ValueError(
+            f"{values.shown(value)} is not a container image, such as us-docker.pkg.dev/PROJECT/REPO/NAME:TAG"
+        )
     return name
 
 

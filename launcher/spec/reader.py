@@ -168,7 +168,9 @@ def _parse_leniently(text: str, document: Document, joins_values: bool, strict_e
         faults: list[str] = []
         mended = _TOKEN.sub(lambda token: _mend(token, document, joins_values, faults), candidate)  # noqa: B023
         try:
-            data = json5.loads(mended, object_pairs_hook=lambda pairs: _unique(pairs, document), parse_float=WrittenFloat)
+            data = json5.loads(
+                mended, object_pairs_hook=lambda pairs: _unique(pairs, document), parse_float=WrittenFloat
+            )
         except ValueError:
             continue
         if faults:
@@ -195,7 +197,9 @@ def _mend(token: re.Match[str], document: Document, joins_values: bool, faults: 
         document.mend("single quotes" if opener == "'" else "curly quotes")
     if re.search("[\r\n]", body):
         if not (token["colon"] or joins_values):
-            faults.append(f"the value {body[:40]!r} has a line break in it. Write \\n if you meant one, or join the lines.")
+            faults.append(
+                f"the value {body[:40]!r} has a line break in it. Write \\n if you meant one, or join the lines."
+            )
         document.mend("a line break inside a key" if token["colon"] else "a line break inside a value")
         body = re.sub("[\r\n]", "", body)
     for escape in re.findall(r"(?s)\\(.)", body):

@@ -18,7 +18,10 @@ from launcher.spec.reader import Document, read_argument
 
 T = TypeVar("T")
 Fetch = Callable[[str, int], bytes]
-RUN_FORMS = [("PROJECT", "IMAGE", "BUCKET", "JOB", "INFRA"), ("PROJECT", "IMAGE", "BUCKET", "ID", "DATA", "WORKSPACE", "JOB", "INFRA")]
+RUN_FORMS = [
+    ("PROJECT", "IMAGE", "BUCKET", "JOB", "INFRA"),
+    ("PROJECT", "IMAGE", "BUCKET", "ID", "DATA", "WORKSPACE", "JOB", "INFRA"),
+]
 UP_FORMS = [("PROJECT", "BUCKET", "INFRA")]
 
 
@@ -87,7 +90,9 @@ def parse_arguments(arguments: Sequence[str], forms: Sequence[tuple[str, ...]], 
     for label, stored in (("JOB", "train_config.json"), ("INFRA", "cluster.json")):
         # In the original's form, an empty argument means the copy in the bucket.
         text = f"@{bucket}/{stored}" if bucket and not given[label].strip() else given.get(label)
-        documents[label] = faults.of(label, partial(read_argument, label=label, joins_values=label == "INFRA", fetch=fetch), text)
+        documents[label] = faults.of(
+            label, partial(read_argument, label=label, joins_values=label == "INFRA", fetch=fetch), text
+        )
     faults.found = [fault for fault in faults.found if not fault.startswith("BUCKET")]
     return build_request(given, documents["JOB"], documents["INFRA"], faults.found)
 
@@ -129,7 +134,13 @@ def _original_argument(value: str) -> str:
 
 
 def _looks_like_infra(document: Document) -> bool:
-    return len({values.word(key) for key in document.data} & {"name_prefix", "zone", "zones", "machine_type", "accelerator_type"}) >= 2
+    return (
+        len(
+            {values.word(key) for key in document.data}
+            & {"name_prefix", "zone", "zones", "machine_type", "accelerator_type"}
+        )
+        >= 2
+    )
 
 
 def _name_arguments(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> dict[str, str]:
@@ -138,10 +149,14 @@ def _name_arguments(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) 
             given = dict(zip(form, arguments, strict=True))
             for label in ("PROJECT", "IMAGE", "BUCKET"):
                 if not given.get(label, "x").strip():
-                    raise BadInput(f"{label} is empty. Is the shell variable that you passed for it (${label}_ID, say) set?")
+                    raise BadInput(
+                        f"{label} is empty. Is the shell variable that you passed for it (${label}_ID, say) set?"
+                    )
             return given
     wanted = ", or ".join(f"{len(form)} arguments: {' '.join(form)}" for form in forms)
-    raise BadInput(f"Got {len(arguments)} argument{'s' * (len(arguments) != 1)}; expected {wanted}.{_guess_why(arguments, forms)}")
+    raise BadInput(
+        f"Got {len(arguments)} argument{'s' * (len(arguments) != 1)}; expected {wanted}.{_guess_why(arguments, forms)}"
+    )
 
 
 def _guess_why(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> str:
@@ -149,5 +164,5 @@ def _guess_why(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> st
         return "\nThe shell split a JSON argument at its spaces. Put 'single quotes' around it, or pass @file.json."
     if any(len(form) == len(arguments) + 1 for form in forms):
         missing = "PROJECT" if "/" in arguments[0] else "One argument"
-        return f'\n{missing} seems to be missing: an empty variable such as $PROJECT_ID shifts the rest. Check that it is set.'
+        return f"\n{missing} seems to be missing: an empty variable such as $PROJECT_ID shifts the rest. Check that it is set."
     return ""

@@ -97,9 +97,13 @@ def continent_of(zone_name: str) -> str:
 def cluster_name(value: Any) -> str:
     name = text(value).strip().lower()
     if len(name) > MAX_NAME:
-        raise ValueError(f"is too long at {len(name)} characters: with our suffix, Google allows {MAX_NAME}. Shorten it")
+        raise ValueError(
+            f"is too long at {len(name)} characters: with our suffix, Google allows {MAX_NAME}. Shorten it"
+        )
     if not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        raise ValueError(f"{shown(value)} must be letters, digits and hyphens, start with a letter and not end in a hyphen")
+        raise ValueError(
+            f"{shown(value)} must be letters, digits and hyphens, start with a letter and not end in a hyphen"
+        )
     return name
 
 
@@ -143,7 +147,9 @@ def terraform_text(value: Any) -> str:
     """Text on its way through Terraform, which would silently compose its accents."""
     clean = text(value)
     if not unicodedata.is_normalized("NFC", clean):
-        raise ValueError(f"{shown(value)} is not in Unicode's composed form (NFC), and Terraform would alter it. Retype it")
+        raise ValueError(
+            f"{shown(value)} is not in Unicode's composed form (NFC), and Terraform would alter it. Retype it"
+        )
     return clean
 
 

@@ -51,4 +51,6 @@ def parse_yaml(text: str) -> Any:
     except (YAMLError, ValueError, AssertionError, LookupError, TypeError, AttributeError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
-        raise ValueError(f"it is not valid YAML{where}: {getattr(error, 'problem', None) or error}. Correct it there.") from None
+        raise ValueError(
+            f"it is not valid YAML{where}: {getattr(error, 'problem', None) or error}. Correct it there."
+        ) from None

@@ -50,11 +50,19 @@ def find(
 
 def _compute(google: Google, project: str, kind: str, stem: str, seconds: float) -> list[Owned]:
     wanted = "name,selfLink,description" + (",targetSize,currentActions" if kind == "instanceGroupManagers" else "")
-    verb, fields = ("list", f"items({wanted})") if kind in _GLOBAL_KINDS else ("aggregatedList", f"items/*/{kind}({wanted})")
+    verb, fields = (
+        ("list", f"items({wanted})") if kind in _GLOBAL_KINDS else ("aggregatedList", f"items/*/{kind}({wanted})")
+    )
     narrowing = {"filter": f"name eq {stem}-.*"} if stem else {}
-    items = google.compute.items(f"{kind}.{verb}", project=project, fields=f"{fields},nextPageToken", seconds=seconds, **narrowing)
+    items = google.compute.items(
+        f"{kind}.{verb}", project=project, fields=f"{fields},nextPageToken", seconds=seconds, **narrowing
+    )
     return [
-        Owned(path_of(item["selfLink"]), item.get("description", ""), max(item.get("targetSize", 0), sum(item.get("currentActions", {}).values())))
+        Owned(
+            path_of(item["selfLink"]),
+            item.get("description", ""),
+            max(item.get("targetSize", 0), sum(item.get("currentActions", {}).values())),
+        )
         for item in items
     ]
 
@@ -77,7 +85,9 @@ def start_deleting(google: Google, item: Owned) -> dict[str, object] | None:
     """The operation, or None if it is gone already."""
     if item.kind in TPU_KINDS:
         force = {"force": True} if item.kind == "queuedResources" else {}
-        return unless_missing(lambda: google.tpu.call(f"projects.locations.{item.kind}.delete", name=item.path, **force))
+        return unless_missing(
+            lambda: google.tpu.call(f"projects.locations.{item.kind}.delete", name=item.path, **force)
+        )
     service = "regionInstanceTemplates" if item.kind == "instanceTemplates" else item.kind
     parameter = "resourcePolicy" if item.kind == "resourcePolicies" else item.kind.removesuffix("s")
     parameters = location(item.path) | {parameter: item.path.rpartition("/")[2]}

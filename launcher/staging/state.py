@@ -65,7 +65,13 @@ class State:
     def locked(self) -> Iterator[None]:
         """Terraform's own lock, taken by us so that it says whose it is. It keeps plain Terraform out too."""
         created = datetime.now(UTC).isoformat()
-        info = {"ID": str(uuid.uuid4()), "Operation": "OperationTypeApply", "Info": _OURS, "Who": who_am_i(), "Created": created}
+        info = {
+            "ID": str(uuid.uuid4()),
+            "Operation": "OperationTypeApply",
+            "Info": _OURS,
+            "Who": who_am_i(),
+            "Created": created,
+        }
         try:
             generation = self.bucket.write(self._lock, json.dumps(info), self.refuse_foreign_lock())
         except Conflict:

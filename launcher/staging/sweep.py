@@ -47,7 +47,7 @@ class Sweep:
                 return Leftovers(left.items, str(error), is_confirmed=False)
             if not left or time.time() > deadline or refusals >= _FRUITLESS_PASSES:
                 return left
-            errors = []
+            errors: list[CloudError] = []
             for layer in inventory.LAYERS:
                 guard()
                 items = [item for item in left.items if item.kind in layer]

@@ -43,7 +43,7 @@ class Terraform:
     def __init__(self, toolchain: Toolchain, session: Session, root: str) -> None:
         self._toolchain, self._root = toolchain, root
         ignored = ("TF_VAR_", "TF_CLI_ARGS", "TF_WORKSPACE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR")
-        self._env = {name: value for name, value in session.terraform_environment().items() if not name.startswith(ignored)}
+        self._env = {name: value for name, value in session.child_environment().items() if not name.startswith(ignored)}
         self._process: subprocess.Popen[str] | None = None
         self._stopped = False
 
@@ -55,7 +55,11 @@ class Terraform:
             shutil.copytree(shipped.ROOT / part, self._folder / part, ignore=leftovers, copy_function=shutil.copyfile)
         shutil.copyfile(shipped.catalog_file(), self._folder / "modules" / "catalog.json")
         (self._folder / "terraformrc").write_text(self._toolchain.cli_config(), "utf-8")
-        self._env |= {"TF_CLI_CONFIG_FILE": str(self._folder / "terraformrc"), "CHECKPOINT_DISABLE": "1", "TF_IN_AUTOMATION": "1"}
+        self._env |= {
+            "TF_CLI_CONFIG_FILE": str(self._folder / "terraformrc"),
+            "CHECKPOINT_DISABLE": "1",
+            "TF_IN_AUTOMATION": "1",
+        }
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,7 +71,7 @@ class Terraform:
 
     def init(self, bucket: str | None, prefix: str = "") -> None:
         """With no bucket the state stays in the scratch folder: see `local_state`."""
-        backend = {}
+        backend: dict[str, Any] = {}
         if bucket is None:
             (self.directory / "local_override.tf").write_text('terraform {\n  backend "local" {}\n}\n')
         else:
@@ -81,19 +85,35 @@ class Terraform:
         path = self.directory / _LOCAL_STATE
         return path.read_bytes() if path.exists() else None
 
-    def apply(self, parallelism: int, saved_plan: bytes | None = None, on_event: Callable[[Event], None] | None = None) -> Outcome:
+    def apply(
+        self, parallelism: int, saved_plan: bytes | None = None, on_event: Callable[[Event], None] | None = None
+    ) -> Outcome:
         """The caller holds the state's lock."""
         arguments = []
         if saved_plan is not None:
             (self.directory / "saved.tfplan").write_bytes(saved_plan)
             arguments = ["saved.tfplan"]
-        flags = {"auto_approve": IsFlagged, "json": IsFlagged, "lock": False, "input": False, "parallelism": parallelism}
+        flags = {
+            "auto_approve": IsFlagged,
+            "json": IsFlagged,
+            "lock": False,
+            "input": False,
+            "parallelism": parallelism,
+        }
         return self._run("apply", *arguments, on_event=on_event, **flags)
 
     def plan(self, *, destroy: bool = False) -> "Plan":
-        flags = {"json": IsFlagged, "lock": False, "input": False, "parallelism": 20, "destroy": IsFlagged if destroy else None}
+        flags = {
+            "json": IsFlagged,
+            "lock": False,
+            "input": False,
+            "parallelism": 20,
+            "destroy": IsFlagged if destroy else None,
+        }
         self._run("plan", out="saved.tfplan", **flags).require("plan")
-        text, data = (self._run("show", "saved.tfplan", keep_output=True, **{flag: IsFlagged}) for flag in ("no_color", "json"))
+        text, data = (
+            self._run("show", "saved.tfplan", keep_output=True, **{flag: IsFlagged}) for flag in ("no_color", "json")
+        )
         text.require("show the plan")
         data.require("show the plan")
         return Plan((self.directory / "saved.tfplan").read_bytes(), text.output.strip(), json.loads(data.output))
@@ -147,7 +167,9 @@ class Terraform:
                 lines.append(line)
             elif event["type"] == "diagnostic" and event["diagnostic"]["severity"] == "error":
                 found = event["diagnostic"]
-                outcome.errors.append((found.get("address", ""), f"{found['summary']} {found.get('detail', '')}".strip()))
+                outcome.errors.append(
+                    (found.get("address", ""), f"{found['summary']} {found.get('detail', '')}".strip())
+                )
             elif on_event:
                 on_event(event)
         watchdog.cancel()

@@ -25,7 +25,9 @@ def hcl(value: Any, indent: str = "") -> str:
     if not isinstance(value, str):
         return json.dumps(value)
     if not unicodedata.is_normalized("NFC", value):
-        raise BadInput(f"{value[:60]!r} is not in Unicode's composed form (NFC), and Terraform would alter it. Retype it.")
+        raise BadInput(
+            f"{value[:60]!r} is not in Unicode's composed form (NFC), and Terraform would alter it. Retype it."
+        )
     # By code point, since HCL's own escapes, $${ and %%{, cannot follow a $ or a %.
     return '"' + "".join(f"\\U{ord(c):08x}" if c in '"\\$%' or not c.isprintable() else c for c in value) + '"'
 

@@ -27,8 +27,12 @@ class Toolchain:
         if self.provider_mirror is None:
             plugins = cache_dir() / "plugin-cache"
             plugins.mkdir(parents=True, exist_ok=True)
-            return f"plugin_cache_dir = {json.dumps(str(plugins))}\nplugin_cache_may_break_dependency_lock_file = true\n"
-        return f"provider_installation {{\n  filesystem_mirror {{ path = {json.dumps(str(self.provider_mirror))} }}\n}}\n"
+            return (
+                f"plugin_cache_dir = {json.dumps(str(plugins))}\nplugin_cache_may_break_dependency_lock_file = true\n"
+            )
+        return (
+            f"provider_installation {{\n  filesystem_mirror {{ path = {json.dumps(str(self.provider_mirror))} }}\n}}\n"
+        )
 
 
 def cache_dir() -> Path:

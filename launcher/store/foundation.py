@@ -17,7 +17,9 @@ class Foundation(formats.Versioned):
 def load_foundation(bucket: Bucket, name: str) -> Foundation:
     stored = bucket.read(f"{FOUNDATIONS}{name}.json")
     if stored is None:
-        raise Blocked(f"{bucket.url} has no foundation named {name}. Use that environment's bucket, or run: make apply ENV={name}")
+        raise Blocked(
+            f"{bucket.url} has no foundation named {name}. Use that environment's bucket, or run: make apply ENV={name}"
+        )
     return formats.load(Foundation, stored.content, f"The foundation {name}")
 
 

@@ -1,6 +1,7 @@
 """The last thing that anyone using this bucket saw in each zone. Its weight fades."""
 
 import contextlib
+import math
 
 from launcher.cloud.bucket import Bucket
 from launcher.errors import Blocked
@@ -23,7 +24,7 @@ class Sighting(formats.Versioned):
         age = max(now - self.at, 0)
         if age > FORGOTTEN_SECONDS or (self.refused and self.granted >= nodes):
             return 0
-        return (-1 if self.refused else min(self.granted / nodes, 1)) * 0.5 ** (age / HALF_LIFE_SECONDS)
+        return (-1 if self.refused else min(self.granted / nodes, 1)) * math.pow(0.5, age / HALF_LIFE_SECONDS)
 
     def is_fresh_refusal(self, nodes: int, now: float) -> bool:
         return self.weight(nodes, now) < 0 and now - self.at < FRESH_SECONDS
@@ -46,9 +47,13 @@ class History:
     def remember(self, attempt: Attempt) -> None:
         if attempt.outcome in ("won", "stockout", "preempted") and not attempt.candidate.reservation:
             granted = 0 if attempt.outcome == "preempted" else attempt.most_vms
-            sighting = Sighting(at=self.bucket.now(), granted=granted, refused=attempt.outcome != "won").model_dump_json()
+            sighting = Sighting(
+                at=self.bucket.now(), granted=granted, refused=attempt.outcome != "won"
+            ).model_dump_json()
             with contextlib.suppress(Blocked):
-                self.bucket.write(self.folder + history_key(attempt.candidate), sighting, None, {"sighting": sighting}, 0)
+                self.bucket.write(
+                    self.folder + history_key(attempt.candidate), sighting, None, {"sighting": sighting}, 0
+                )
 
 
 def history_key(candidate: Candidate) -> str:

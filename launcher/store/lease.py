@@ -7,7 +7,7 @@ import threading
 import uuid
 from dataclasses import dataclass
 
-from launcher.clock import patience
+from launcher.clock import WALL, Clock, patience
 from launcher.cloud.bucket import ABSENT, Bucket, Conflict
 from launcher.cloud.retry import RETRY_SECONDS, CloudError
 from launcher.errors import Blocked
@@ -36,12 +36,14 @@ class Holder:
 
 
 class Lease:
-    def __init__(self, bucket: Bucket, name: str) -> None:
+    def __init__(self, bucket: Bucket, name: str, clock: Clock = WALL) -> None:
+        self._clock = clock
         self.bucket, self.name, self._object = bucket, name, Paths(name).lease
         self._claim = Claim(holder=uuid.uuid4().hex, who=who_am_i(), seconds=max(patience(LEASE_SECONDS), 3))
         self._generation = ABSENT
-        self._lock, self._released, self._lost = threading.RLock(), threading.Event(), False
+        self._lock, self._released, self.is_lost = threading.RLock(), threading.Event(), False
         self._knows_time = False
+        self._renewed_at = 0.0
 
     def holder(self) -> Holder | None:
         entry = self.bucket.entry(self._object)
@@ -54,7 +56,9 @@ class Lease:
         return Holder(claim.who, entry.generation, self.bucket.now() < entry.updated + claim.seconds)
 
     def acquire(self) -> bool:
-        """False while a live launcher holds it."""
+        """False while another live launcher holds it."""
+        if self._generation != ABSENT and not self.is_lost:
+            return True
         holder = self.holder()
         if holder and not self._knows_time:
             probe = f"{self._object}.{self._claim.holder}"
@@ -74,9 +78,15 @@ class Lease:
         self._take(None)
 
     def check(self) -> None:
-        """Raises if the last renewal found the lease taken."""
-        if self._lost:
-            raise LeaseLost(f"Another launcher has taken over {self.name} (`down`, --replace or a resume). This one stops.")
+        """Cheap while renewals succeed. After a freeze it asks the bucket; if that is down too, nobody else can own it."""
+        if self._generation != ABSENT and self._clock.now() - self._renewed_at > self._claim.seconds:
+            with self._lock, contextlib.suppress(CloudError):
+                if self._clock.now() - self._renewed_at > self._claim.seconds and not self.is_lost:
+                    self._renew(seconds=0)
+        if self.is_lost:
+            raise LeaseLost(
+                f"Another launcher has taken over {self.name} (`down`, --replace or a resume). This one stops."
+            )
 
     def confirm(self) -> None:
         """Ask the bucket itself. Called before anything is bought, started or deleted."""
@@ -88,20 +98,24 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
-        if self._generation != ABSENT and not self._lost and self._lock.acquire(timeout=2):
+        if self._generation != ABSENT and not self.is_lost and self._lock.acquire(timeout=2):
             # Left behind, it lapses by itself.
             with contextlib.suppress(CloudError):
                 self.bucket.delete(self._object, self._generation, seconds=2)
             self._lock.release()
+        self._generation = ABSENT
 
     def _take(self, generation: int | None) -> None:
         self._write(generation, RETRY_SECONDS)
-        threading.Thread(target=self._keep, daemon=True).start()
+        self._released.set()
+        self._released, self.is_lost = threading.Event(), False
+        threading.Thread(target=self._keep, args=(self._released,), daemon=True).start()
 
     def _write(self, generation: int | None, seconds: float) -> None:
         self._claim.renewal += 1
-        claim = self._claim.model_dump_json()
+        claim, started = self._claim.model_dump_json(), self._clock.now()
         self._generation = self.bucket.write(self._object, claim, generation, {"claim": claim}, seconds)
+        self._renewed_at = started
 
     def _renew(self, seconds: float) -> None:
         try:
@@ -112,12 +126,12 @@ class Lease:
             if entry and self._claim.holder in entry.metadata.get("claim", ""):
                 self._generation = entry.generation
             else:
-                self._lost = True
+                self.is_lost = True
 
-    def _keep(self) -> None:
-        while not self._released.wait(max(self._claim.seconds / 6, 1.1)) and not self._lost:
+    def _keep(self, released: threading.Event) -> None:
+        while not released.wait(max(self._claim.seconds / 6, 1.1)) and not self.is_lost:
             with self._lock, contextlib.suppress(CloudError):
-                if not self._released.is_set():
+                if not released.is_set():
                     self._renew(seconds=2)
 
 

@@ -4,13 +4,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from launcher.cloud.guest import Place
 from launcher.spec.infra import Provisioning
 from launcher.spec.request import Request
 from launcher.spec.values import region_of
 from launcher.store.formats import Versioned
 
 State = Literal["searching", "ready", "running", "succeeded", "failed", "no-capacity", "blocked", "released"]
-Outcome = Literal["won", "stockout", "quota", "unsupported", "permission", "config", "preempted", "timeout", "cancelled", "unknown"]
+Outcome = Literal[
+    "won", "stockout", "quota", "unsupported", "permission", "config", "preempted", "timeout", "cancelled", "unknown"
+]
 
 
 class Candidate(BaseModel, frozen=True):
@@ -33,7 +36,9 @@ class Candidate(BaseModel, frozen=True):
         return region_of(self.zone)
 
     def __str__(self) -> str:
-        return f"{self.zone} {self.provisioning}" + (f" {self.reservation.rpartition('/')[2]}" if self.reservation else "")
+        return f"{self.zone} {self.provisioning}" + (
+            f" {self.reservation.rpartition('/')[2]}" if self.reservation else ""
+        )
 
 
 class Skipped(BaseModel):
@@ -98,7 +103,10 @@ class Record(Versioned):
     request: Request
     created_at: float
     state: State = "searching"
-    keep: bool = False
+    keep: bool = Field(False, description="The machines stay when no job needs them.")
+    keep_after_job: bool = Field(False, description="What `keep` becomes as the pending job starts.")
+    is_standing: bool = Field(False, description="Got by `up`: kept until `down`, whatever later launches say.")
+    check: str = Field("", description="Names the nodes' present round of preparation, and the job that follows it.")
     candidates: list[Candidate]
     skipped: list[Skipped] = []
     excluded: list[str] = Field([], description="Keys of candidates that Terraform could not stage.")
@@ -111,6 +119,7 @@ class Record(Versioned):
     expires_at: float | None = None
     jobs: list[JobRun] = []
     job_pending: bool = Field(False, description="The request's job is yet to end.")
+    requirements: list[str] = Field([], description="What the hosts' venv was last built from.")
     warnings: list[str] = []
     message: str = ""
     exit_code: int | None = None
@@ -128,6 +137,20 @@ class Record(Versioned):
     @property
     def staged_candidates(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.key not in self.excluded]
+
+    @property
+    def job(self) -> JobRun | None:
+        """The job that has started and whose end is not recorded."""
+        return self.jobs[-1] if self.jobs and self.jobs[-1].ended_at is None else None
+
+    def tpu_path(self, attempt: Attempt, collection: str = "nodes") -> str:
+        location = f"projects/{self.request.project}/locations/{attempt.candidate.zone}"
+        return f"{location}/{collection}/{self.request.cluster.stem}-{attempt.ticket}"
+
+    def place_of(self, node: Node) -> Place:
+        assert self.held
+        tpu = None if self.request.hardware.machine_type else self.tpu_path(self.held)
+        return Place(self.request.project, self.held.candidate.zone, node.name, tpu, node.rank)
 
     def cost(self, now: float, attempts: list[Attempt] | None = None) -> float | None:
         """In dollars at list prices; None where a price is not known."""

@@ -29,14 +29,18 @@ class Records:
     def require(self) -> Record:
         record = self.load()
         if record is None:
-            raise BadInput(f"{self.bucket.url} has no cluster named {self.paths.name}. `launcher list` shows those it has.")
+            raise BadInput(
+                f"{self.bucket.url} has no cluster named {self.paths.name}. `launcher list` shows those it has."
+            )
         return record
 
     def save(self, record: Record) -> None:
         with self._lock:
             # Beside the content, the project outlives damage to it.
             metadata = {"project": record.request.project}
-            self._generation = self.bucket.write(self.paths.record, record.model_dump_json(), self._generation, metadata)
+            self._generation = self.bucket.write(
+                self.paths.record, record.model_dump_json(), self._generation, metadata
+            )
 
     def save_attempt(self, record: Record, attempt: Attempt) -> None:
         """An object takes about one write a second, and a search can go faster: each attempt has its own."""

@@ -12,3 +12,8 @@ output "subnetworks" {
   description = "Region => ids of the subnets that nodes use, in NIC order."
   value       = local.subnetworks
 }
+
+output "project_id" {
+  description = "Where `launcher down` looks if the run's record is lost."
+  value       = var.project_id
+}

@@ -34,10 +34,14 @@ def preflight(google: Google, bucket: Bucket, request: Request, foundation: Foun
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _check(pool: ThreadPoolExecutor, google: Google, bucket: Bucket, request: Request, foundation: Foundation | None) -> Preflight:
+def _check(
+    pool: ThreadPoolExecutor, google: Google, bucket: Bucket, request: Request, foundation: Foundation | None
+) -> Preflight:
     infra = request.infra
     offered_later = pool.submit(machines.offered, google, request)
-    project_later = pool.submit(or_unknown, lambda: google.compute.call("projects.get", project=request.project, seconds=SECONDS))
+    project_later = pool.submit(
+        or_unknown, lambda: google.compute.call("projects.get", project=request.project, seconds=SECONDS)
+    )
     image = pool.submit(machines.boot_image, google, request)
     networks = pool.submit(existing_networks, google, request)
     reserved = pool.submit(reserved_candidates, google, request)
@@ -50,7 +54,9 @@ def _check(pool: ThreadPoolExecutor, google: Google, bucket: Bucket, request: Re
     wanted = [
         candidate
         for way in infra.ways
-        for candidate in (reserved.result() if way == "reservation" else [candidate_for(infra, zone, way) for zone in zones])
+        for candidate in (
+            reserved.result() if way == "reservation" else [candidate_for(infra, zone, way) for zone in zones]
+        )
     ]
     account = infra.service_account or (foundation.service_account if foundation else None)
     # A foundation's own identity has what it needs, and may not exist yet when it is planned.
@@ -86,16 +92,26 @@ def _check(pool: ThreadPoolExecutor, google: Google, bucket: Bucket, request: Re
     )
     warnings = [*identity.result(), offered.warning]
     if infra.max_hourly_usd is not None and any(candidate.usd_per_hour is None for candidate in candidates):
-        warnings.append(f"The price of {request.hardware.name} is not in the catalog, so max_hourly_usd cannot be held to.")
+        warnings.append(
+            f"The price of {request.hardware.name} is not in the catalog, so max_hourly_usd cannot be held to."
+        )
     return Preflight(candidates, skipped, site, [warning for warning in warnings if warning])
 
 
 def _offer_objection(candidate: Candidate, request: Request, offered: machines.Offered) -> Objection | None:
     hardware, cap = request.hardware, request.infra.max_hourly_usd
     if candidate.zone not in offered.zones:
-        nearby = wanted_zones(request.infra.model_copy(update={"zones": (), "zone": candidate.zone, "fallback": "anywhere"}), offered.zones or hardware.listed_zones)
+        nearby = wanted_zones(
+            request.infra.model_copy(update={"zones": (), "zone": candidate.zone, "fallback": "anywhere"}),
+            offered.zones or hardware.listed_zones,
+        )
         hint = f" It is in {', '.join(nearby[1:4])}." if nearby[1:] else ""
-        return Objection("unsupported", offered.refused.get(candidate.zone, f"{hardware.name} is not offered in {candidate.zone}.") + hint)
+        return Objection(
+            "unsupported",
+            offered.refused.get(candidate.zone, f"{hardware.name} is not offered in {candidate.zone}.") + hint,
+        )
     if cap is not None and (candidate.usd_per_hour or 0) > cap:
-        return Objection("config", f"It costs about ${candidate.usd_per_hour:,.2f} an hour, over max_hourly_usd (${cap:,.2f}).")
+        return Objection(
+            "config", f"It costs about ${candidate.usd_per_hour:,.2f} an hour, over max_hourly_usd (${cap:,.2f})."
+        )
     return None

@@ -22,19 +22,29 @@ def identity_warnings(google: Google, request: Request, account: str | None) -> 
         google.iam.call("projects.serviceAccounts.get", name=f"projects/-/serviceAccounts/{account}", seconds=0)
     except CloudError as error:
         if error.status == 404:
-            raise Blocked(f"The nodes' service account {account} does not exist. Create it, or name another in service_account.") from None
+            raise Blocked(
+                f"The nodes' service account {account} does not exist. Create it, or name another in service_account."
+            ) from None
     bucket = request.bucket.split("/")[2]
     version_3 = {"options": {"requestedPolicyVersion": 3}}
-    in_project = or_unknown(lambda: google.projects.call("projects.getIamPolicy", resource=request.project, body=version_3, seconds=0))
-    in_bucket = or_unknown(lambda: google.storage.call("buckets.getIamPolicy", bucket=bucket, optionsRequestedPolicyVersion=3, seconds=0))
+    in_project = or_unknown(
+        lambda: google.projects.call("projects.getIamPolicy", resource=request.project, body=version_3, seconds=0)
+    )
+    in_bucket = or_unknown(
+        lambda: google.storage.call("buckets.getIamPolicy", bucket=bucket, optionsRequestedPolicyVersion=3, seconds=0)
+    )
     member, warnings = f"serviceAccount:{account}", []
     if in_project is not None and in_bucket is not None and not _holds(member, _STORAGE, in_project, in_bucket):
         fix = f"gcloud storage buckets add-iam-policy-binding gs://{bucket} --member={member} --role=roles/storage.objectUser"
-        warnings.append(f"The nodes' identity seems to have no role on the bucket, and would never get its job. Run: {fix}")
+        warnings.append(
+            f"The nodes' identity seems to have no role on the bucket, and would never get its job. Run: {fix}"
+        )
     if in_project is not None and not _holds(member, _RELEASE, in_project):
         role = "roles/compute.instanceAdmin.v1" if request.hardware.machine_type else "roles/tpu.admin"
         fix = f"gcloud projects add-iam-policy-binding {request.project} --member={member} --role={role}"
-        warnings.append(f"The nodes' identity seems unable to release its own machines if the launcher dies; they would only power off. Run: {fix}")
+        warnings.append(
+            f"The nodes' identity seems unable to release its own machines if the launcher dies; they would only power off. Run: {fix}"
+        )
     return warnings
 
 

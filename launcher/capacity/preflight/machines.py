@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from launcher.capacity.candidates import wanted_zones
 from launcher.capacity.preflight.probe import SECONDS, or_unknown
+from launcher.cloud.api import Json
 from launcher.cloud.retry import CloudError
 from launcher.cloud.services import Google, in_parallel, last, path_of
 from launcher.errors import BadInput, Blocked
@@ -29,21 +30,33 @@ def offered(google: Google, request: Request) -> Offered:
     if hardware.machine_type is None:
         return _tpu_zones(google, request)
     try:
-        query = {"project": request.project, "filter": f'name = "{hardware.machine_type}"', "seconds": SECONDS}
+        query: Json = {"project": request.project, "filter": f'name = "{hardware.machine_type}"', "seconds": SECONDS}
         found = list(google.compute.items("machineTypes.aggregatedList", **query))
     except CloudError as error:
         if error.refusal.kind != "transient" and "compute.machineTypes." not in error.refusal.message:
             raise
         zones = [*hardware.listed_zones, request.infra.first_zone, *request.infra.zones]
-        return Offered(zones, hardware.gpus, warning=f"Going by the catalog's zones, since Google would not list them: {error.refusal.message}")
+        return Offered(
+            zones,
+            hardware.gpus,
+            warning=f"Going by the catalog's zones, since Google would not list them: {error.refusal.message}",
+        )
     if not found:
-        hint = values.nearest(hardware.name, catalog().machines.keys() - {hardware.name}, 0.8) if not hardware.family else ""
+        hint = (
+            values.nearest(hardware.name, catalog().machines.keys() - {hardware.name}, 0.8)
+            if not hardware.family
+            else ""
+        )
         text = f"machine_type: Google offers {hardware.machine_type} in no zone of the project {request.project}."
-        raise BadInput(f"INFRA: {text}{hint}") if hint else Blocked(f"{text} `gcloud compute machine-types list` shows what it does offer.")
+        raise (
+            BadInput(f"INFRA: {text}{hint}")
+            if hint
+            else Blocked(f"{text} `gcloud compute machine-types list` shows what it does offer.")
+        )
     gpus = sum(gpu["guestAcceleratorCount"] for gpu in found[0].get("accelerators", []))
     if hardware.family or hardware.tpu or hardware.name.startswith("n1-"):
         gpus = hardware.gpus
-    elif hardware.gpus and request.infra.gpu_count not in (None, gpus) or (request.infra.gpu_type and not gpus):
+    elif (hardware.gpus and request.infra.gpu_count not in (None, gpus)) or (request.infra.gpu_type and not gpus):
         raise BadInput(f"INFRA: gpu_count and gpu_type do not fit {hardware.name}, which has {gpus} GPUs. Drop them.")
     return Offered([last(machine["zone"]) for machine in found], gpus)
 
@@ -83,7 +96,9 @@ def boot_image(google: Google, request: Request) -> str | None:
                 return wanted
             failure = error
         except TypeError:  # the client's own check of the name's form
-            raise BadInput(f"INFRA: boot.os_image: {wanted} is not an image. Write PROJECT/FAMILY or PROJECT/IMAGE.") from None
+            raise BadInput(
+                f"INFRA: boot.os_image: {wanted} is not an image. Write PROJECT/FAMILY or PROJECT/IMAGE."
+            ) from None
     raise Blocked(f"The boot image {wanted} cannot be used: {failure.refusal.message}\nName another in boot.os_image.")
 
 
@@ -101,8 +116,16 @@ def advice(google: Google, request: Request, candidates: list[Candidate]) -> dic
             "instanceFlexibilityPolicy": {"instanceSelections": {"only": {"machineTypes": [hardware.name]}}},
             "distributionPolicy": {"targetShape": "ANY_SINGLE_ZONE", "zones": [{"zone": f"zones/{candidate.zone}"}]},
         }
-        reply = or_unknown(lambda: google.compute.call("advice.capacity", project=request.project, region=candidate.region, body=body, seconds=0))
+        reply = or_unknown(
+            lambda: google.compute.call(
+                "advice.capacity", project=request.project, region=candidate.region, body=body, seconds=0
+            )
+        )
         scores = [item.get("scores", {}).get("obtainability") for item in (reply or {}).get("recommendations", [])]
         return next(iter(scores), None)
 
-    return {history_key(c): score for c, score in zip(asked, in_parallel(odds, asked[:16]), strict=False) if score is not None}
+    return {
+        history_key(c): score
+        for c, score in zip(asked, in_parallel(odds, asked[:16]), strict=False)
+        if score is not None
+    }

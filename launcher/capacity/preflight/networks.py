@@ -34,7 +34,10 @@ class Existing:
 
     def objection(self, candidate: Candidate) -> Objection | None:
         if self.is_given and candidate.region not in self.subnetworks:
-            return Objection("config", f"The network that you named lacks a subnet in {candidate.region}. Add one to use that region.")
+            return Objection(
+                "config",
+                f"The network that you named lacks a subnet in {candidate.region}. Add one to use that region.",
+            )
         return self.objections.get(candidate.region)
 
     def free_address_space(self) -> str:
@@ -49,18 +52,29 @@ def existing_networks(google: Google, request: Request) -> Existing:
         return Existing()
     named = [reference for reference in (given.name, *given.subnets) if reference and reference.startswith("projects/")]
     host = given.project or (named[0].split("/")[1] if named else request.project)
-    subnets = or_unknown(lambda: list(google.compute.items("subnetworks.aggregatedList", project=host, seconds=SECONDS)))
+    subnets = or_unknown(
+        lambda: list(google.compute.items("subnetworks.aggregatedList", project=host, seconds=SECONDS))
+    )
     if subnets is None:
         return _unchecked(given, host)
-    subnets = [subnet for subnet in subnets if subnet.get("purpose", "PRIVATE").startswith("PRIVATE") and "ipCidrRange" in subnet]
+    subnets = [
+        subnet
+        for subnet in subnets
+        if subnet.get("purpose", "PRIVATE").startswith("PRIVATE") and "ipCidrRange" in subnet
+    ]
     subnets = [subnet for subnet in subnets if subnet.get("purpose") not in ("PRIVATE_SERVICE_CONNECT", "PRIVATE_NAT")]
     primary = _by_region(_chosen(subnets, given), f"{given.name or 'with those subnets'} in the project {host}")
-    data = [_by_region(_in_network(subnets, name), name) for name in given.data_networks[: request.hardware.fabric.data_networks]]
+    data = [
+        _by_region(_in_network(subnets, name), name)
+        for name in given.data_networks[: request.hardware.fabric.data_networks]
+    ]
     existing = Existing(path_of(next(iter(primary.values()))["network"]), is_given=True)
     routers = or_unknown(lambda: list(google.compute.items("routers.aggregatedList", project=host, seconds=SECONDS)))
     for region, subnet in primary.items():
         if all(region in network for network in data):
-            existing.subnetworks[region] = [path_of(s["selfLink"]) for s in (subnet, *(network[region] for network in data))]
+            existing.subnetworks[region] = [
+                path_of(s["selfLink"]) for s in (subnet, *(network[region] for network in data))
+            ]
             existing.blocks.append(subnet["ipCidrRange"])
             if objection := _size_objection(subnet, request) or _egress_objection(subnet, routers, request):
                 existing.objections[region] = objection
@@ -68,7 +82,9 @@ def existing_networks(google: Google, request: Request) -> Existing:
         profile = google.compute.call("networks.get", project=host, network=last(name)).get("networkProfile", "")
         ids = sorted(path_of(subnet["selfLink"]) for subnet in _in_network(subnets, name))
         if not profile.endswith("-vpc-roce") or len(ids) < request.hardware.fabric.rdma_nics:
-            raise Blocked(f"{name} is not a RoCE network with eight subnets. Name another, or drop rdma_networks to have one made.")
+            raise Blocked(
+                f"{name} is not a RoCE network with eight subnets. Name another, or drop rdma_networks to have one made."
+            )
         existing.rdma_subnetworks[last(profile).removesuffix("-vpc-roce")] = ids
     return existing
 
@@ -95,8 +111,12 @@ def _chosen(subnets: list[Json], given: Network) -> list[Json]:
 def _by_region(subnets: list[Json], network: str) -> dict[str, Json]:
     """Of several in a region: the one named as its network, else the first by name."""
     if not subnets:
-        raise Blocked(f"There is no network {network}, or it has no subnet. Check its name, or drop \"network\" to have one made.")
-    ordered = sorted(subnets, key=lambda subnet: (subnet["name"] != last(subnet["network"]), subnet["name"]), reverse=True)
+        raise Blocked(
+            f'There is no network {network}, or it has no subnet. Check its name, or drop "network" to have one made.'
+        )
+    ordered = sorted(
+        subnets, key=lambda subnet: (subnet["name"] != last(subnet["network"]), subnet["name"]), reverse=True
+    )
     return {last(subnet["region"]): subnet for subnet in ordered}
 
 
@@ -104,7 +124,10 @@ def _size_objection(subnet: Json, request: Request) -> Objection | None:
     room = ipaddress.ip_network(subnet["ipCidrRange"]).num_addresses - 4
     if room >= request.hardware.nodes:
         return None
-    return Objection("config", f"The subnet {subnet['name']} has room for {room} VMs, not {request.hardware.nodes}. Widen it, or use another.")
+    return Objection(
+        "config",
+        f"The subnet {subnet['name']} has room for {room} VMs, not {request.hardware.nodes}. Widen it, or use another.",
+    )
 
 
 def _egress_objection(subnet: Json, routers: list[Json] | None, request: Request) -> Objection | None:
@@ -113,17 +136,23 @@ def _egress_objection(subnet: Json, routers: list[Json] | None, request: Request
     region, name = last(subnet["region"]), subnet["name"]
     if not subnet.get("privateIpGoogleAccess"):
         fix = f"gcloud compute networks subnets update {name} --region={region} --enable-private-ip-google-access"
-        return Objection("config", f'Nodes in the subnet {name} cannot reach Google\'s APIs. Set "external_ip": true, or run: {fix}')
+        return Objection(
+            "config", f'Nodes in the subnet {name} cannot reach Google\'s APIs. Set "external_ip": true, or run: {fix}'
+        )
     installs_software = request.infra.packages or (request.hardware.tpu and request.hardware.machine_type)
     if installs_software or (request.image and not _GOOGLE_REGISTRY.match(request.image)):
         needs = "package servers" if installs_software else f"the registry of {request.image}"
         fix = f"add Cloud NAT to the network {last(subnet['network'])} in {region} (gcloud compute routers nats create)"
-        return Objection("config", f'Nodes in the subnet {name} cannot reach {needs}. Set "external_ip": true, or {fix}.')
+        return Objection(
+            "config", f'Nodes in the subnet {name} cannot reach {needs}. Set "external_ip": true, or {fix}.'
+        )
     return None
 
 
 def _has_nat(subnet: Json, routers: list[Json]) -> bool:
-    here = [router for router in routers if (router["network"], router["region"]) == (subnet["network"], subnet["region"])]
+    here = [
+        router for router in routers if (router["network"], router["region"]) == (subnet["network"], subnet["region"])
+    ]
     return any(
         nat.get("sourceSubnetworkIpRangesToNat") != "LIST_OF_SUBNETWORKS"
         or any(listed["name"] == subnet["selfLink"] for listed in nat.get("subnetworks", []))

@@ -55,7 +55,9 @@ class Quotas:
             # Until a project is granted a preemptible quota, Spot and flex-start draw on the standard one.
             preemptible = self._known.get((family.preemptible_quota, region), Quota(math.inf))
             metrics = [family.preemptible_quota] if preemptible.limit or not metrics else metrics
-        objections = [self._shortfall(m, region, self._gpus, candidate.queued) for m in metrics if (m, region) in self._known]
+        objections = [
+            self._shortfall(m, region, self._gpus, candidate.queued) for m in metrics if (m, region) in self._known
+        ]
         return objections[0] if objections and all(objections) else None
 
     def stage(self, candidate: Candidate, existing: Existing) -> Objection | None:
@@ -65,7 +67,9 @@ class Quotas:
         for (metric, region), needed in sorted(counts.items(), key=lambda item: item[0][0] != "NETWORKS"):
             most = {"regions": MAX_REGIONS, "candidates": MAX_CANDIDATES}.get(metric, math.inf)
             if needed > most:
-                return Objection("config", f"Past the limit of {most} {metric} that one launch stages. Narrow it with zones.")
+                return Objection(
+                    "config", f"Past the limit of {most} {metric} that one launch stages. Narrow it with zones."
+                )
             if objection := self._shortfall(metric, region, needed, waits=False, is_free_thing=True):
                 return Objection("quota", objection.message + self._way_out(metric, existing))
         self._staged = wanted
@@ -81,7 +85,9 @@ class Quotas:
         if 0 in nics:
             needs |= {("FIREWALLS", "", "ssh"), ("ROUTERS", "", region)}
         if hardware.fabric.rdma_nics and zone not in existing.rdma_subnetworks:
-            needs |= {("NETWORKS", "", zone)} | {("SUBNETWORKS", "", f"{zone}/{nic}") for nic in range(hardware.fabric.rdma_nics)}
+            needs |= {("NETWORKS", "", zone)} | {
+                ("SUBNETWORKS", "", f"{zone}/{nic}") for nic in range(hardware.fabric.rdma_nics)
+            }
         if hardware.machine_type:
             template = f"{zone if hardware.fabric.rdma_nics else region}/{candidate.offer}"
             needs |= {("INSTANCE_TEMPLATES", "", template), ("INSTANCE_GROUP_MANAGERS", region, candidate.key)}
@@ -91,11 +97,17 @@ class Quotas:
         data_networks = self._request.hardware.fabric.data_networks
         if metric != "NETWORKS":
             return ""
-        ways = [] if existing.is_given else [f'"network": "default", which leaves only {data_networks} data networks to make']
+        ways = (
+            []
+            if existing.is_given
+            else [f'"network": "default", which leaves only {data_networks} data networks to make']
+        )
         ways += ['"gpudirect": "off", which needs none'] * bool(data_networks)
         return f" Or set {'; or '.join(ways)}." if ways else ""
 
-    def _shortfall(self, metric: str, region: str, needed: int, waits: bool, is_free_thing: bool = False) -> Objection | None:
+    def _shortfall(
+        self, metric: str, region: str, needed: int, waits: bool, is_free_thing: bool = False
+    ) -> Objection | None:
         quota = self._known.get((metric, region))
         if quota is None or not needed:
             return None
@@ -105,7 +117,9 @@ class Quotas:
             return None
         name = metric.replace("GPU_FAMILY:", "GPUS_PER_GPU_FAMILY for ") + (f" in {region}" if region else "")
         free = max(quota.limit - quota.usage, 0)
-        return Objection("quota", f"Quota {name}: {needed} needed, {free:.0f} free of a limit of {quota.limit:.0f}. {_RAISE}")
+        return Objection(
+            "quota", f"Quota {name}: {needed} needed, {free:.0f} free of a limit of {quota.limit:.0f}. {_RAISE}"
+        )
 
     def _add(self, region: str, holder: Json) -> None:
         for quota in holder.get("quotas", []):
@@ -114,7 +128,10 @@ class Quotas:
 
     def _read_region(self, region: str) -> None:
         try:
-            self._add(region, self._google.compute.call("regions.get", project=self._request.project, region=region, seconds=SECONDS))
+            self._add(
+                region,
+                self._google.compute.call("regions.get", project=self._request.project, region=region, seconds=SECONDS),
+            )
         except CloudError as error:
             if error.refusal.kind == "unsupported":
                 self._closed[region] = error.refusal.message
@@ -124,8 +141,12 @@ class Quotas:
         gpu_family = metric.partition(":")[2]
         name = "gpus_per_gpu_family" if gpu_family else metric.lower()
         path = f"projects/{self._request.project}/services/compute.googleapis.com/consumerQuotaMetrics/compute.googleapis.com%2F{name}"
-        reply = or_unknown(lambda: self._google.quotas.call("services.consumerQuotaMetrics.get", name=path, view="FULL", seconds=0))
-        limits = [limit for limit in (reply or {}).get("consumerQuotaLimits", []) if "{region}" in limit.get("unit", "")]
+        reply = or_unknown(
+            lambda: self._google.quotas.call("services.consumerQuotaMetrics.get", name=path, view="FULL", seconds=0)
+        )
+        limits = [
+            limit for limit in (reply or {}).get("consumerQuotaLimits", []) if "{region}" in limit.get("unit", "")
+        ]
         for bucket in [bucket for limit in limits for bucket in limit.get("quotaBuckets", [])]:
             place, limit = bucket.get("dimensions", {}), int(bucket.get("effectiveLimit", 0))
             # Only a figure for this very region and family counts: a default may be overridden where we cannot see.

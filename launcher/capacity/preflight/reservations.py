@@ -22,19 +22,28 @@ def _candidates(google: Google, request: Request, reference: str, offer: str) ->
     owner, name = parts[1] if len(parts) > 1 else request.project, parts[-1]
     named_zones = parts[3:4] if "zones" in parts[2:3] else list(infra.zones)
     # A shared reservation lies in its owner's project, which its users often cannot read.
-    query = {"project": owner, "filter": f'name = "{name}"', "seconds": SECONDS}
-    found = or_unknown(lambda: list(google.compute.items("reservations.aggregatedList", **query))) if hardware.machine_type else None
+    query: Json = {"project": owner, "filter": f'name = "{name}"', "seconds": SECONDS}
+    found = (
+        or_unknown(lambda: list(google.compute.items("reservations.aggregatedList", **query)))
+        if hardware.machine_type
+        else None
+    )
     if found is None:
         places: dict[str, Json] = {zone: {} for zone in named_zones or [infra.first_zone]}
     else:
         places = {last(held["zone"]): held for held in found if last(held["zone"]) in named_zones or not named_zones}
         if not places:
             where = f"{' or '.join(named_zones)} of " if named_zones else ""
-            raise Blocked(f"There is no reservation {name} in {where}the project {owner}. For a shared one, write projects/OWNER/reservations/{name}.")
+            raise Blocked(
+                f"There is no reservation {name} in {where}the project {owner}. For a shared one, write projects/OWNER/reservations/{name}."
+            )
     candidates = []
     for zone, held in places.items():
         _check_fit(held, request)
-        is_bound = bool(hardware.tpu or (hardware.family and hardware.family.reservation_bound)) or held.get("deploymentType") == "DENSE"
+        is_bound = (
+            bool(hardware.tpu or (hardware.family and hardware.family.reservation_bound))
+            or held.get("deploymentType") == "DENSE"
+        )
         short = name if owner == request.project else f"projects/{owner}/reservations/{name}"
         facts = {"offer": offer, "reservation": short, "reservation_bound": is_bound}
         candidates.append(candidate_for(infra, zone, "reservation").model_copy(update=facts))
@@ -44,7 +53,9 @@ def _candidates(google: Google, request: Request, reference: str, offer: str) ->
 def _check_fit(held: Json, request: Request) -> None:
     machine_type = held.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")
     if machine_type not in (None, request.hardware.machine_type):
-        raise Blocked(f"A mismatch: the reservation {held['name']} is for {machine_type}, not {request.hardware.name}. Change one of them.")
+        raise Blocked(
+            f"A mismatch: the reservation {held['name']} is for {machine_type}, not {request.hardware.name}. Change one of them."
+        )
     if held and not held.get("specificReservationRequired"):
         raise Blocked(
             f"The reservation {held['name']} cannot be named: any matching VM consumes it. "

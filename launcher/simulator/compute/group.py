@@ -100,7 +100,10 @@ class Group:
             "stateful": {"hasStatefulConfig": False, "perInstanceConfigs": {"allEffective": True}},
         }
         if self.is_bulk:
-            status["bulkInstanceOperation"] = {"inProgress": "CREATING" in actions, "lastProgressCheck": self.bulk_check}
+            status["bulkInstanceOperation"] = {
+                "inProgress": "CREATING" in actions,
+                "lastProgressCheck": self.bulk_check,
+            }
         counts = {name: actions.count(name.upper()) for name in ("none", "creating", "deleting")}
         self.resource.update(targetSize=len(self.wanted()), currentActions=counts, status=status)
 
@@ -162,12 +165,12 @@ class Group:
         self.publish()
 
     def _vm_changed(self, slot: Slot, vm: Vm) -> None:
+        has_failed = vm.status == "TERMINATED" and not vm.deleting
         if vm.status == "GONE":
             self.slots.pop(slot.name, None)
-        elif vm.status == "TERMINATED" and not vm.deleting:
-            if self.resource["instanceLifecyclePolicy"]["defaultActionOnFailure"] == "REPAIR":
-                self.world.fleet.delete(vm)
-                self._try(self.add_slots(1))
+        elif has_failed and self.resource["instanceLifecyclePolicy"]["defaultActionOnFailure"] == "REPAIR":
+            self.world.fleet.delete(vm)
+            self._try(self.add_slots(1))
 
 
 def _action(slot: Slot) -> str:

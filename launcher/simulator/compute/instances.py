@@ -103,7 +103,9 @@ class Instances:
         return [
             _view(vm)
             for vm in self.world.fleet.vms.values()
-            if vm.project == call.args["project"] and vm.zone == call.args.get("zone", vm.zone) and not vm.is_tpu_api_host
+            if vm.project == call.args["project"]
+            and vm.zone == call.args.get("zone", vm.zone)
+            and not vm.is_tpu_api_host
         ]
 
 

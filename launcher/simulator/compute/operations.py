@@ -28,7 +28,12 @@ class Operations:
         }
 
     def start(
-        self, call: Call, target: str, seconds: float, finish: Callable[[], None], undo: Callable[[], None] | None = None
+        self,
+        call: Call,
+        target: str,
+        seconds: float,
+        finish: Callable[[], None],
+        undo: Callable[[], None] | None = None,
     ) -> Json:
         """An operation that calls `finish` after `seconds`, and `undo` if it fails."""
         operation = self.open(call, target)

@@ -58,7 +58,7 @@ class Projects:
 
     def project(self, call: Call) -> Json:
         project = call.args["project"]
-        quotas = [self._quota(project, "GPUS_ALL_REGIONS", "")] + self._resource_quotas(project, "")
+        quotas = [self._quota(project, "GPUS_ALL_REGIONS", ""), *self._resource_quotas(project, "")]
         items = [{"key": "enable-oslogin", "value": "TRUE"}] if self.world.scenario.os_login else []
         return {
             "name": project,
@@ -126,7 +126,12 @@ class Projects:
 
     def _zone(self, project: str, zone: str) -> Json:
         base = f"{LINK}projects/{project}"
-        return {"name": zone, "status": "UP", "selfLink": f"{base}/zones/{zone}", "region": f"{base}/regions/{region_of(zone)}"}
+        return {
+            "name": zone,
+            "status": "UP",
+            "selfLink": f"{base}/zones/{zone}",
+            "region": f"{base}/regions/{region_of(zone)}",
+        }
 
     def _region(self, project: str, region: str) -> Json:
         base = f"{LINK}projects/{project}"
@@ -151,7 +156,11 @@ class Projects:
         ]
 
     def _machine(self, project: str, zone: str, name: str) -> Json:
-        machine: Json = {"name": name, "zone": zone, "selfLink": f"{LINK}projects/{project}/zones/{zone}/machineTypes/{name}"}
+        machine: Json = {
+            "name": name,
+            "zone": zone,
+            "selfLink": f"{LINK}projects/{project}/zones/{zone}/machineTypes/{name}",
+        }
         if family := self.world.catalog.family(name):
             count = self.world.catalog.gpus(name)
             machine["accelerators"] = [{"guestAcceleratorType": family["gpu_type"], "guestAcceleratorCount": count}]

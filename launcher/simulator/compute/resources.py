@@ -142,7 +142,9 @@ class Resources:
 
     def forget(self, path: str) -> None:
         if self.world.resources.pop(path, None) is None:
-            raise OperationFailed(404, {"code": "RESOURCE_NOT_FOUND", "message": f"The resource '{path}' was not found"})
+            raise OperationFailed(
+                404, {"code": "RESOURCE_NOT_FOUND", "message": f"The resource '{path}' was not found"}
+            )
         self.uses.pop(path, None)
         self.busy.discard(path)
 

@@ -131,7 +131,7 @@ class Rules:
 
     def _nics(self, properties: Json, region: str) -> None:
         nics = properties.get("networkInterfaces", [])
-        blocks = []
+        blocks: list[ipaddress.IPv4Network | ipaddress.IPv6Network] = []
         for index, nic in enumerate(nics):
             nic.setdefault("subnetwork", f"regions/{region}/subnetworks/default")
             subnet = self.refer(nic, "subnetwork")
@@ -189,5 +189,7 @@ def check_group_at_end(template: Json) -> None:
     if scheduling["provisioningModel"] == "SPOT" and (
         scheduling.get("instanceTerminationAction") == "DELETE" or "maxRunDuration" in scheduling
     ):
-        text = "Spot virtual machines with termination action set to DELETE cannot be used with Managed Instance Groups."
+        text = (
+            "Spot virtual machines with termination action set to DELETE cannot be used with Managed Instance Groups."
+        )
         raise OperationFailed(400, {"code": "UNSUPPORTED_OPERATION", "message": text})

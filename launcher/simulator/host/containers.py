@@ -67,8 +67,10 @@ class Docker:
             return 125
         return self._execute(named.get("name", "unnamed"), command, self._environment(options))
 
-    def _environment(self, options: list[tuple[str, ...]]) -> dict[str, str]:
-        env: dict[str, str] = self.settings["container_env"] | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    def _environment(self, options: list[tuple[str, str]]) -> dict[str, str]:
+        env: dict[str, str] = self.settings["container_env"] | {
+            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"
+        }
         for option, setting in options:
             if option == "env":
                 name, has_value, value = setting.partition("=")

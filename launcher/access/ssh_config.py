@@ -1,0 +1,118 @@
+"""One Host entry a node, for ssh and for editors that run it."""
+
+import codecs
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from launcher.access.ssh_keys import Login, os_login_user, prepare_login, public_key
+from launcher.cloud.services import in_parallel
+from launcher.errors import Blocked
+from launcher.flow.context import Context
+from launcher.store.record import Node, Record
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    login: Login
+    tunnel: list[str]
+
+
+def folder() -> Path:
+    return Path.home() / ".ssh" / "accel-launcher"
+
+
+def config_for(context: Context, record: Record, nodes: Sequence[Node]) -> tuple[str, list[Host]]:
+    """Also lets our key in on those nodes, and pins their host keys."""
+    identity, known_hosts = folder() / "id_ed25519", folder() / "known_hosts"
+    key = public_key(identity)
+    user = os_login_user(context.google, record.request.project, key)
+    # A desktop editor does not have the shell's PATH.
+    gcloud = shutil.which("gcloud") or "gcloud"
+
+    def host(node: Node) -> Host:
+        place = record.place_of(node)
+        login = prepare_login(context.google, place, key, user)
+        tunnel = [
+            gcloud,
+            *["alpha"] * bool(place.tpu),
+            "compute",
+            "start-iap-tunnel",
+            login.tunnel_name,
+            "22",
+            "--listen-on-stdin",
+        ]
+        return Host(
+            f"{record.request.name}-{node.rank}",
+            login,
+            [*tunnel, f"--project={place.project}", f"--zone={place.zone}", "--verbosity=warning"],
+        )
+
+    hosts = [host(nodes[0]), *in_parallel(host, nodes[1:])]  # a TPU's hosts share one set of keys
+    _pin(known_hosts, hosts)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("launcher.access"), trim_blocks=True)
+    environment.filters.update(
+        ssh_path=_ssh_path, ssh_command=lambda words: _plain(shlex.join(words)).replace("%", "%%")
+    )
+    values = {"name": record.request.name, "hosts": hosts, "identity": identity, "known_hosts": known_hosts}
+    return environment.get_template("ssh_config.j2").render(values), hosts
+
+
+def install(name: str, config: str) -> Path:
+    """Keep the entries in a file of ours, and make the user's config include it. Nothing else of theirs changes."""
+    _replace(folder() / f"{name}.conf", config.encode())
+    users = (Path.home() / ".ssh" / "config").resolve()  # through a link, so that the link stays one
+    content = users.read_bytes() if users.exists() else b""
+    line = b"Include ~/.ssh/accel-launcher/*.conf"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF8)):
+        raise Blocked(
+            f"{users} starts with a byte-order mark, which ssh does not read. Save it as plain UTF-8, and try again."
+        )
+    if line not in [existing.strip() for existing in content.splitlines()]:
+        # First, since an Include after a Host line would apply to that host alone.
+        _replace(users, line + (b"\r\n" if b"\r\n" in content else b"\n") + content)
+    return users
+
+
+def _pin(known_hosts: Path, hosts: list[Host]) -> None:
+    """The first keys seen for a machine stay: any process on it can rewrite what it publishes."""
+    lines = known_hosts.read_text().splitlines() if known_hosts.exists() else []
+    known = {line.partition(" ")[0] for line in lines}
+    lines += [
+        f"{host.login.alias} {kind} {key}"
+        for host in hosts
+        if host.login.alias not in known
+        for kind, key in host.login.host_keys.items()
+    ]
+    _replace(known_hosts, "".join(f"{line}\n" for line in lines).encode())
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _plain(text: str) -> str:
+    if re.search(r"[\x00-\x1f]|\$\{", text):
+        raise Blocked(
+            f"An ssh config cannot hold {text!r}. Set HOME, and install gcloud, in a folder with a plainer name."
+        )
+    return text
+
+
+def _ssh_path(path: Path) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", _plain(str(path))).replace("%", "%%") + '"'

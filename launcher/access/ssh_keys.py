@@ -1,0 +1,107 @@
+"""Gets our key onto a node, and the node's host keys from Google."""
+
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from launcher.clock import patience
+from launcher.cloud.api import Json
+from launcher.cloud.guest import Place, guest_attributes
+from launcher.cloud.retry import CloudError
+from launcher.cloud.services import Google
+from launcher.errors import Blocked
+
+_USER = "launcher"
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str
+    tunnel_name: str
+    alias: str  # holds the resource's id, since names and addresses are used again
+    host_keys: dict[str, str]
+
+
+def public_key(private: Path) -> str:
+    if not private.exists():
+        private.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            subprocess.run(
+                ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "accel-launcher", "-f", private], check=True
+            )
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise Blocked(f"Could not make an SSH key: {error}. Install OpenSSH's client.") from None
+    return private.with_suffix(".pub").read_text().strip()
+
+
+def os_login_user(google: Google, project: str, key: str) -> str | None:
+    """Where the project uses OS Login, keys in metadata are ignored: register ours with the account instead."""
+    items = google.compute.call("projects.get", project=project).get("commonInstanceMetadata", {}).get("items", [])
+    if not any(item["key"] == "enable-oslogin" and item.get("value", "").upper() == "TRUE" for item in items):
+        return None
+    reply = google.os_login.call(
+        "users.importSshPublicKey", parent=f"users/{google.session.email()}", projectId=project, body={"key": key}
+    )
+    accounts = reply["loginProfile"].get("posixAccounts", [])
+    if not accounts:
+        raise Blocked("OS Login has no account for you in this project. Get roles/compute.osAdminLogin.")
+    return str(max(accounts, key=lambda account: account.get("primary", False))["username"])
+
+
+def prepare_login(google: Google, place: Place, key: str, os_user: str | None) -> Login:
+    resource_id = (_admit_to_tpu if place.tpu else _admit_to_vm)(google, place, None if os_user else f"{_USER}:{key}")
+    deadline = time.time() + patience(180)
+    while not (found := guest_attributes(google, place, "hostkeys/")):
+        if time.time() > deadline:
+            raise Blocked(
+                f"{place.instance} has not published its host keys, so it cannot be recognised. Try again once it has booted."
+            )
+        time.sleep(2)
+    # The guest wrote these, and they go into files that ssh reads.
+    host_keys = {
+        kind: text for kind, text in found.items() if re.fullmatch(r"[-\w@.]+ [A-Za-z0-9+/=]+", f"{kind} {text}")
+    }
+    name = guest_attributes(google, place, "").get("hostname", "") if place.tpu else place.instance
+    user = os_user or _USER
+    if not (host_keys and re.fullmatch(r"[a-z][-a-z0-9]*", name) and re.fullmatch(r"\w[-\w.]*", user)):
+        raise Blocked(f"{place.instance} reports a host name, host keys or a user that cannot be used with ssh.")
+    return Login(user, name, f"launcher.{resource_id}.{place.worker if place.tpu else 0}", host_keys)
+
+
+def _with_key(metadata: dict[str, str], line: str | None) -> dict[str, str] | None:
+    lines = metadata.get("ssh-keys", "").splitlines()
+    return None if line is None or line in lines else metadata | {"ssh-keys": "\n".join([*lines, line])}
+
+
+def _admit_to_vm(google: Google, place: Place, line: str | None) -> str:
+    where: Json = {"project": place.project, "zone": place.zone, "instance": place.instance}
+    for tries_left in (2, 1, 0):
+        vm = google.compute.call("instances.get", **where)
+        changed = _with_key({item["key"]: item.get("value", "") for item in vm["metadata"].get("items", [])}, line)
+        if changed is None:
+            break
+        body = {
+            "fingerprint": vm["metadata"]["fingerprint"],
+            "items": [{"key": k, "value": v} for k, v in changed.items()],
+        }
+        try:
+            google.wait(google.compute.call("instances.setMetadata", body=body, **where), 120)
+            break
+        except CloudError as error:
+            if error.status != 412 or not tries_left:  # someone else added a key at the same moment
+                raise
+    return str(vm["id"])
+
+
+def _admit_to_tpu(google: Google, place: Place, line: str | None) -> str:
+    node = google.tpu.call("projects.locations.nodes.get", name=place.tpu)
+    if changed := _with_key(node.get("metadata", {}), line):
+        google.wait(
+            google.tpu.call(
+                "projects.locations.nodes.patch", name=place.tpu, updateMask="metadata", body={"metadata": changed}
+            ),
+            300,
+        )
+    return str(node["id"])

@@ -1,0 +1,115 @@
+"""Progress as plain, timestamped lines on stderr; the job's output on stdout. Never silent for long."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import TextIO
+
+from launcher.cli.job_output import Lines, harmless
+
+_LONGEST_SILENCE = 20
+
+
+class Display:
+    def __init__(self, as_json: bool) -> None:
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        # With --json, stdout holds the result alone.
+        self._job_stream = sys.stderr if as_json else sys.stdout
+        self._lines = {
+            "job": Lines(lambda data: self._bytes(self._job_stream, data)),
+            "boot": Lines(lambda data: self._bytes(sys.stderr, data)),
+        }
+        self._phase, self._phase_since, self._spoke_at = "", time.time(), time.time()
+        self.boot_is_output = False  # else it is progress
+        self._nodes: Sequence[str] = ()
+        self._meter: tuple[float | None, float | None] = (None, None)
+        threading.Thread(target=self._tick, daemon=True).start()
+
+    def phase(self, text: str) -> None:
+        if text != self._phase:
+            self._phase, self._phase_since = text, time.time()
+            self._show_phase(text)
+
+    def note(self, text: str) -> None:
+        self._line(text, "")
+
+    def warn(self, text: str) -> None:
+        self._line(f"Warning: {text}", "yellow")
+
+    def error(self, text: str) -> None:
+        self._line(f"Error: {text}", "red")
+
+    def candidate(self, place: str, state: str, reason: str = "") -> None:
+        if state != "waiting":
+            self._line(f"{place}: {state}" + f". {reason}" * bool(reason), "green" if state == "won" else "")
+
+    def nodes(self, phases: Sequence[str]) -> None:
+        self._nodes = phases
+
+    def billing(self, usd_per_hour: float | None, since: float | None) -> None:
+        self._meter = (usd_per_hour, since)
+
+    def output(self, rank: int, stream: str, data: bytes) -> None:
+        with self._lock:
+            lines = self._lines["boot" if stream == "boot" and not self.boot_is_output else "job"]
+            lines.add(f"[{rank}{' boot' * (stream == 'boot')}] ".encode(), data)
+
+    def answer(self, text: str) -> None:
+        self.flush()
+        self._bytes(sys.stdout, harmless(text).encode(errors="replace") + b"\n")
+
+    def flush(self) -> None:
+        with self._lock:
+            for lines in self._lines.values():
+                lines.flush(everything=True)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.flush()
+
+    def _show_phase(self, text: str) -> None:
+        if text:
+            self._line(text, "")
+
+    def _summary(self) -> list[str]:
+        (price, since), parts = self._meter, []
+        if self._nodes and since:
+            parts.append("nodes: " + ", ".join(f"{count} {phase}" for phase, count in Counter(self._nodes).items()))
+        if price and since:
+            parts.append(f"about ${price * (time.time() - since) / 3600:,.2f} so far, at ${price:,.2f} an hour")
+        return parts
+
+    def _line(self, text: str, style: str) -> None:
+        self._bytes(sys.stderr, f"{time.strftime('%H:%M:%S')} {harmless(text)}\n".encode(errors="replace"))
+
+    def _bytes(self, stream: TextIO, data: bytes) -> None:
+        if stream.isatty():
+            data = harmless(data.decode(errors="replace")).encode()
+        # A closed pipe or a full disk must not keep the launcher from releasing its machines.
+        with self._lock, contextlib.suppress(OSError, ValueError):
+            self._spoke_at = time.time()
+            stream.buffer.write(data)
+            stream.buffer.flush()
+
+    def _tick(self) -> None:
+        while not self._closed.wait(0.2):
+            with self._lock:
+                for lines in self._lines.values():
+                    lines.flush()
+                if self._phase and time.time() - self._spoke_at > _LONGEST_SILENCE:
+                    self._still_here()
+
+    def _still_here(self) -> None:
+        self._line("; ".join([f"{self._phase} ({time.time() - self._phase_since:.0f} s)", *self._summary()]), "")
+
+
+def open_display(as_json: bool) -> Display:
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from launcher.cli.live import LiveDisplay
+
+        return LiveDisplay(as_json)
+    return Display(as_json)

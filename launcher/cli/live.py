@@ -1,0 +1,106 @@
+"""The view on a terminal: candidates with their states, then nodes and cost, below whatever has been printed."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from launcher.cli.display import Display
+from launcher.cli.job_output import harmless
+from launcher.spec.values import describe_duration
+
+_MOST_ROWS = 12
+_UNDER_WAY = ("asking", "queued", "starting")
+_STYLES = {"won": "bold green", "waiting": "dim", "skipped": "dim", "cancelled": "dim"} | dict.fromkeys(
+    _UNDER_WAY, "cyan"
+)
+
+
+@dataclass
+class _Row:
+    state: str
+    reason: str
+    since: float
+    until: float
+
+
+class LiveDisplay(Display):
+    def __init__(self, as_json: bool) -> None:
+        # Text objects only, and markup off: nothing that a user or a job wrote is interpreted.
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._rows: dict[str, _Row] = {}
+        self._spinner = Spinner("dots")
+        self._live: Live | None = None
+        super().__init__(as_json)
+
+    def candidate(self, place: str, state: str, reason: str = "") -> None:
+        earlier, now = self._rows.get(place), time.time()
+        self._rows[place] = _Row(state, reason, earlier.since if earlier and earlier.state in _UNDER_WAY else now, now)
+        if reason and state not in ("starting", "cancelled"):
+            super().candidate(place, state, reason)  # in full: the table has room for only its start
+
+    def close(self) -> None:
+        self.phase("")
+        super().close()
+
+    def _show_phase(self, text: str) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if text and self._live is None:
+                self._live = Live(
+                    get_renderable=self._view,
+                    console=self._console,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self._live.start()
+            elif not text and self._live:
+                self._live.stop()
+                self._live = None
+
+    def _view(self) -> RenderableType:
+        table = Table.grid(padding=(0, 2), expand=True)
+        for ratio in (None, None, None, 1):
+            table.add_column(no_wrap=True, overflow="ellipsis", ratio=ratio)
+        rows = list(self._rows.items())
+        if len(rows) > _MOST_ROWS:
+            rows = sorted(
+                rows,
+                key=lambda item: (
+                    item[1].state not in (*_UNDER_WAY, "won"),
+                    item[1].state == "waiting",
+                    -item[1].until,
+                ),
+            )
+        for place, row in rows[:_MOST_ROWS]:
+            seconds = (time.time() if row.state in _UNDER_WAY else row.until) - row.since
+            took = "" if row.state in ("waiting", "skipped") else describe_duration(seconds)
+            reason = " ".join(harmless(row.reason.rpartition("creation failed: ")[2]).split())
+            table.add_row(
+                Text(f"  {place}"), Text(row.state, _STYLES.get(row.state, "red")), Text(took), Text(reason, "dim")
+            )
+        self._spinner.update(
+            text=Text(f"{harmless(self._phase)} ({describe_duration(time.time() - self._phase_since)})")
+        )
+        more = [Text(f"  and {len(rows) - _MOST_ROWS} more", "dim")] if len(rows) > _MOST_ROWS else []
+        return Group(Text(), table, *more, *(Text(f"  {part}") for part in self._summary()), self._spinner)
+
+    def _line(self, text: str, style: str) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            # The terminal wraps, so that a command can be copied whole.
+            self._console.print(Text(harmless(text), style), soft_wrap=True)
+
+    def _bytes(self, stream: TextIO, data: bytes) -> None:
+        if self._live and stream.isatty():
+            self._line(data.decode(errors="replace").removeprefix("\n").removesuffix("\n"), "")
+        else:
+            super()._bytes(stream, data)
+
+    def _still_here(self) -> None:
+        """The spinner says so."""

@@ -1,0 +1,182 @@
+"""exec, ssh, ssh-config, top, doctor, profile and set-version."""
+
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from launcher.access import look, versions
+from launcher.access import set_version as switching
+from launcher.access import ssh as login
+from launcher.access import ssh_config as host_entries
+from launcher.access.cluster import require_up
+from launcher.cli.runner import Invocation, checked
+from launcher.cli.tables import table
+from launcher.errors import BadInput, Exit, JobFailed
+from launcher.flow.signals import SIGNALS
+from launcher.job.doctor import Expected, Finding, judge
+from launcher.node import facts
+from launcher.spec import names, values
+
+
+def execute(
+    call: Invocation, name: str, command: Sequence[str], bucket: str | None, node: int | None, container: bool
+) -> None:
+    if not command:
+        raise BadInput(f"Which command? Write it after two dashes: launcher exec {name} -- nvidia-smi -L")
+    context = call.context(name, bucket)
+    call.display.phase(f"Running on {context.name}")
+    nodes = look.execute(
+        context, [checked("COMMAND", values.text, word) for word in command], node, container, call.display.output
+    )
+    call.result = {"name": context.name, "nodes": nodes}
+    call.display.flush()
+    if failed := [
+        f"Node {one['rank']}: {one['error'] or 'exit code ' + str(one['exit_code'])}"
+        for one in nodes
+        if one["exit_code"] != 0
+    ]:
+        raise JobFailed("\n".join(failed))
+
+
+def ssh(
+    call: Invocation,
+    name: str,
+    command: Sequence[str],
+    bucket: str | None,
+    node: int,
+    notebook: bool,
+    port: int,
+    image: str | None,
+) -> int:
+    context = call.context(name, bucket)
+    stdout = (sys.stderr if call.as_json else sys.stdout).fileno()
+    code = login.ssh(context, node, command, port if notebook else None, _image(image), stdout)
+    SIGNALS.shield()
+    call.result = {"name": context.name, "ssh_exit_code": code}
+    if code == 255:
+        call.display.note(
+            "ssh could not log in. A new key takes some seconds to arrive, and the tunnel needs roles/iap.tunnelResourceAccessor."
+        )
+    return Exit.JOB_FAILED if code else Exit.DONE
+
+
+def ssh_config(call: Invocation, name: str, bucket: str | None, install: bool) -> None:
+    context = call.context(name, bucket)
+    record = require_up(context)
+    config, hosts = host_entries.config_for(context, record, record.nodes)
+    call.result = {"name": context.name, "hosts": [host.name for host in hosts], "config": config}
+    call.say(config.rstrip())
+    if install:
+        changed = host_entries.install(record.request.cluster.stem, config)
+        call.display.note(
+            f"{changed} includes these now. Try `ssh {hosts[0].name}`, or pick that host in VS Code's Remote-SSH."
+        )
+
+
+def top(call: Invocation, name: str, bucket: str | None, watch: bool) -> None:
+    if watch and call.as_json:
+        raise BadInput("--json prints one value, and --watch never ends. Use one of them.")
+    context = call.context(name, bucket)
+    record = require_up(context)
+    while True:
+        nodes = look.usage(context, record)
+        call.result = {"name": context.name, "nodes": nodes}
+        rows = [_usage_row(node["rank"], device) for node in nodes for device in node["devices"]]
+        if watch and sys.stdout.isatty():
+            print("\x1b[H\x1b[2J", end="", flush=True)
+        call.say(
+            table(("NODE", "DEVICE", "CHIP", "TYPE", "PID", "MEMORY (GiB)", "DUTY CYCLE"), rows)
+            if rows
+            else "No GPU or TPU was found."
+        )
+        errors = [f"Node {node['rank']}: {node['error']}" for node in nodes if node["error"]]
+        if errors:
+            raise JobFailed("\n".join(errors))
+        if not watch:
+            return
+        time.sleep(2)
+
+
+def _usage_row(rank: int, device: dict[str, Any]) -> tuple[object, ...]:
+    used = "-" if device["memory_used"] is None else f"{device['memory_used'] / 2**30:.1f}"
+    duty = "no workload" if device["duty_cycle"] is None else f"{device['duty_cycle']:.0f}%"
+    return (
+        rank,
+        device["device"],
+        device["chip"],
+        device["type"],
+        device["pid"] or "-",
+        f"{used} / {device['memory_total'] / 2**30:.0f}",
+        duty,
+    )
+
+
+def doctor(call: Invocation, name: str | None, bucket: str | None, image: str | None, nccl: bool, local: bool) -> int:
+    if local == bool(name) or (local and (nccl or image)):
+        raise BadInput("Give a cluster's NAME, or --local alone for this machine.")
+    findings: list[tuple[int | None, Finding]]
+    if name:
+        findings = [
+            (node.rank, finding) for node, finding in look.examine(call.context(name, bucket), _image(image), nccl)
+        ]
+    else:
+        host = facts.host_facts()
+        # The shell's own Python first: that is where a user's torch is.
+        torch = facts.torch_facts(["python3", "-c", facts.TORCH_PROBE]) or facts.torch_facts(
+            [sys.executable, "-c", facts.TORCH_PROBE]
+        )
+        expected = Expected(
+            gpus=0 if host["tpu_devices"] else max(len(host["gpus"]), 1),
+            tpu_chips=min(host["tpu_devices"], 1),
+            is_local=True,
+        )
+        findings = [(None, finding) for finding in judge({"host": host, "torch": torch}, expected)]
+    call.display.phase("")
+    call.result = {"findings": [{"rank": rank, **vars(finding)} for rank, finding in findings]}
+    rows = [
+        ("here" if rank is None else rank, finding.level, finding.check, finding.message) for rank, finding in findings
+    ]
+    call.say(
+        table(("NODE", "", "CHECK", "FINDING"), rows) if rows else "The nodes answer, and have no accelerator to check."
+    )
+    return Exit.JOB_FAILED if any(finding.level == "fail" for _, finding in findings) else Exit.DONE
+
+
+def profile(
+    call: Invocation, name: str, bucket: str | None, node: int | None, seconds: float, port: int | None
+) -> None:
+    call.result = look.profile(call.context(name, bucket), node, seconds, port)
+    call.display.phase("")
+    call.say(
+        "\n".join(
+            [
+                *call.result["files"],
+                f"Open it with: pip install xprof && xprof --logdir={shlex.quote(call.result['url'])}",
+            ]
+        )
+    )
+
+
+def set_version(call: Invocation, name: str, version: str, bucket: str | None, restart: str, recreate: bool) -> None:
+    always = checked("--restart", values.choice("always", "if-needed"), restart) == "always"
+    wanted = versions.parse_version(version)
+    context = call.context(name, bucket)
+    done = call.result = switching.set_version(context, wanted, always, recreate)
+    call.display.phase("")
+    stopped = (
+        f" Processes that held chips, and were stopped: {done['stopped_processes']}."
+        if done.get("stopped_processes")
+        else ""
+    )
+    verb = (
+        "now has" if done["changed"] else "was restarted on" if done["restarted"] else "was left alone: it already has"
+    )
+    call.say(f"Every host {verb} {done['version_installed']}.{stopped}")
+    if isinstance(wanted, versions.Image) and done["restarted"] and context.record:
+        call.say(f"Follow the job with: {context.record.request.cluster.command('attach')}")
+
+
+def _image(written: str | None) -> str | None:
+    return written and checked("--image", names.image_name, written)

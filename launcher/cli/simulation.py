@@ -1,0 +1,94 @@
+"""Starts the simulator: for one command, or until it is stopped."""
+
+import contextlib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from launcher.capacity.candidates import wanted_zones
+from launcher.cli.runner import Invocation
+from launcher.errors import BadInput, Blocked
+from launcher.flow.signals import Interrupted
+from launcher.simulator.guests import MAX_PROCESSES
+from launcher.simulator.scenario import Scenario
+from launcher.simulator.server import Simulator
+from launcher.simulator.snapshot import NewerSnapshot
+from launcher.spec.faults import describe, refusal
+from launcher.spec.reader import read_file
+from launcher.spec.request import Request
+
+_ROOM_EVERYWHERE = {"speed": 30, "other_zones": {"capacity": 100_000}}
+
+
+def read_scenario(call: Invocation, file: str | Path | None) -> Scenario:
+    if not file:
+        return Scenario.model_validate(_ROOM_EVERYWHERE)
+    document = read_file(Path(str(file).removeprefix("@")).expanduser(), f"Scenario {file}", joins_values=True)
+    for note in document.notes:
+        call.display.note(note)
+    try:
+        return Scenario.model_validate({key: value for key, value in document.data.items() if key != "$schema"})
+    except ValidationError as error:
+        raise refusal(document.label, describe(error, Scenario)) from None
+
+
+def rehearsal(request: Request) -> Scenario:
+    """The first zone is out of stock and the second is one VM short, as far as the request has zones to spare."""
+    hardware = request.hardware
+    zones = wanted_zones(request.infra, hardware.listed_zones, hardware.listed_zones)
+    offered = [zone for zone in zones if zone in hardware.listed_zones or not hardware.listed_zones]
+    short = dict(zip(offered[:-1], ({"capacity": 0}, {"capacity": hardware.nodes - 1}), strict=False))
+    reservations: list[dict[str, Any]] = [
+        {"project": path.split("/")[1] if "/" in path else request.project, "name": path.rpartition("/")[2]}
+        | {"zone": zones[0], "machine_type": hardware.machine_type or hardware.name, "count": hardware.nodes}
+        for path in request.infra.reservation
+    ]
+    # A queue would wait its full time in a zone that is short.
+    is_patient = "flex-start" in request.infra.ways or request.infra.queue is not None
+    secrets = {
+        name.removeprefix("projects/").split("/")[2 * name.startswith("projects/")]: "simulated"
+        for name in (request.job.secrets.values() if request.job else ())
+    }
+    return Scenario.model_validate(
+        _ROOM_EVERYWHERE | {"zones": {} if is_patient else short, "reservations": reservations, "secrets": secrets}
+    )
+
+
+def start(call: Invocation, scenario: Scenario, folder: Path | None = None) -> None:
+    """For the length of the command. From here on the launcher is an ordinary client of an endpoint."""
+    try:
+        simulator = call.exits.enter_context(Simulator(scenario, folder=folder))
+    except NewerSnapshot as error:
+        raise Blocked(str(error)) from None
+    os.environ.update(LAUNCHER_ENDPOINT=simulator.endpoint, LAUNCHER_TOKEN=simulator.cloud.token)
+    call.is_simulated = True
+    life = f"its state is kept in {folder}" if folder else "it ends with this command"
+    call.display.note(
+        f"SIMULATED: a local stand-in for Google Cloud, at {scenario.speed:g}x speed; {life}. No figure below is real."
+    )
+
+
+def start_for(call: Invocation, request: Request, file: str) -> None:
+    if request.job and request.hardware.nodes > MAX_PROCESSES:
+        raise BadInput(
+            f"The simulator runs a job on at most {MAX_PROCESSES} nodes. Lower node_count, or rehearse the search with `up`."
+        )
+    start(call, read_scenario(call, file) if file else rehearsal(request))
+
+
+def serve(call: Invocation, scenario: str | None, port: int) -> None:
+    settings = read_scenario(call, scenario)
+    try:
+        simulator = call.exits.enter_context(Simulator(settings, port))
+    except OSError as error:
+        raise BadInput(
+            f"Cannot listen on port {port}: {error.strerror}. Choose another, or leave --port out."
+        ) from None
+    call.as_json = False  # this line is the one JSON value
+    call.display.answer(json.dumps({"endpoint": simulator.endpoint, "token": simulator.cloud.token}))
+    with contextlib.suppress(Interrupted):
+        threading.Event().wait()

@@ -1,0 +1,216 @@
+"""A launch meets whatever already bears its name: nothing, a run in progress, a dead launcher's, or a kept cluster."""
+
+import contextlib
+import time
+import uuid
+from dataclasses import dataclass
+
+from launcher.capacity.preflight.checks import Preflight, preflight
+from launcher.cloud.retry import CloudError
+from launcher.errors import BadInput, Blocked
+from launcher.flow import explain
+from launcher.flow.context import Context
+from launcher.flow.down import end_run
+from launcher.flow.drive import Driver, queue_job
+from launcher.flow.observe import LogFollower, has_settled, watch
+from launcher.flow.workspace import SavedPlan, Workspace
+from launcher.spec.request import Request
+from launcher.store.formats import Damaged
+from launcher.store.record import Record
+
+
+@dataclass(frozen=True)
+class Options:
+    keep: bool = False
+    detach: bool = False
+    replace: bool = False
+    strict: bool = False
+    reviewed: Preflight | None = None  # from a plan, with `saved_plan`
+    saved_plan: SavedPlan | None = None
+
+
+def launch(context: Context, request: Request, warnings: list[str], options: Options) -> Record:
+    try:
+        if observed := _await_lease(context, request, options):
+            return observed
+        record = _live_record(context, request)
+        if record and _reuses(context, record, request, options):
+            record.warnings += [warning for warning in warnings if warning not in record.warnings]
+            if request.job or not record.job_pending:
+                Driver(context, record, Workspace(context), detach=options.detach, strict=options.strict).run()
+            return record
+        return _start(context, request, warnings, options)
+    finally:
+        context.lease.release()
+
+
+def attach(context: Context) -> Record:
+    """Follow a run; if its launcher is gone, take its place."""
+    record = context.record = context.records.require()
+    logs = LogFollower(context, first_job=max(len(record.jobs) - 1, 0))
+    try:
+        if not has_settled(record) and not context.lease.acquire():
+            record = watch(context, record, logs, lambda latest: has_settled(latest) or context.lease.acquire())
+        if not has_settled(record):
+            record = context.record = context.records.require()
+        if has_settled(record):
+            logs.read(record, to_the_end=True)
+        else:
+            context.followed = logs.reader_of(record)
+            Driver(context, record, Workspace(context)).run()
+        return record
+    finally:
+        context.lease.release()
+
+
+def new_record(request: Request, checked: Preflight, warnings: list[str], created_at: float) -> Record:
+    return Record(
+        run_id=time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + uuid.uuid4().hex[:4],
+        request=request,
+        created_at=created_at,
+        candidates=checked.candidates,
+        skipped=checked.skipped,
+        site=checked.site,
+        warnings=warnings + checked.warnings,
+        job_pending=request.job is not None,
+    )
+
+
+def announce(context: Context, record: Record, checked: Preflight, strict: bool) -> None:
+    """Say what preflight found. Raises if the launch cannot, or with `strict` may not, go on."""
+    for warning in checked.warnings:
+        context.progress.warn(warning)
+    if not record.candidates:
+        record.state = "blocked"
+        raise explain.no_capacity(record)
+    for skipped in record.skipped:
+        context.progress.candidate(
+            f"{skipped.zone} {skipped.provisioning}", "skipped", f"{skipped.outcome}: {skipped.message}"
+        )
+    if strict and record.warnings:
+        record.state = "blocked"
+        raise BadInput("--strict stopped the launch for the warnings above. Nothing was created.")
+    for line in explain.terms(record):
+        context.progress.note(line)
+
+
+def _in_use(request: Request, why: str) -> Blocked:
+    return Blocked(
+        f"The name {request.name} is in use: {why}. Add --replace to end that and run this, choose another "
+        f"name_prefix, or follow it with: {request.cluster.command('attach')}"
+    )
+
+
+def _await_lease(context: Context, request: Request, options: Options) -> Record | None:
+    """Returns None once the lease is ours, or else the record of the same launch, followed to its end."""
+    while not context.lease.acquire():
+        record = _live_record(context, request)
+        is_same = (
+            record
+            and record.request.same_machines(request)
+            and (request.job is None or record.request.same_job(request))
+        )
+        if options.replace:
+            context.lease.seize()
+            return None
+        if record and is_same and not has_settled(record):
+            holder = context.lease.holder()
+            context.progress.phase(
+                f"Attached to {request.name}, which {holder.who if holder else 'another launcher'} is running"
+            )
+            got_lease, logs = False, LogFollower(context, first_job=len(record.jobs) - bool(record.job))
+
+            def is_done(latest: Record) -> bool:
+                return has_settled(latest) or ((options.detach or request.job is None) and latest.state == "running")
+
+            def should_stop(latest: Record) -> bool:
+                nonlocal got_lease
+                got_lease = not is_done(latest) and context.lease.acquire()
+                return got_lease or is_done(latest)
+
+            record = watch(context, record, logs, should_stop)
+            # Its launcher may have finished, and let the lease go, since we last read the record.
+            record = context.record = context.records.require() if got_lease else record
+            if not is_done(record) and got_lease:
+                context.followed = logs.reader_of(record)
+                return None
+            logs.read(record, to_the_end=has_settled(record))
+            return record
+        if record and not is_same and record.exit_code is None and not has_settled(record):
+            raise _in_use(request, "another launcher is running a different job or infra")
+        context.progress.phase(f"Waiting for another launcher that is working on {request.name}")
+        time.sleep(0.5)
+    return None
+
+
+def _live_record(context: Context, request: Request) -> Record | None:
+    try:
+        record = context.records.load()
+    except Damaged as damage:
+        raise Blocked(f"{damage} Clear it, and whatever it holds, with: {request.cluster.command('down')}") from None
+    return record if record and record.is_live else None
+
+
+def _reuses(context: Context, record: Record, request: Request, options: Options) -> bool:
+    """Whether to go on with this record, which is then updated. If not, its cluster has been removed."""
+    same_machines = record.request.same_machines(request)
+    same_job = request.job is not None and record.request.same_job(request)
+    is_ending = record.exit_code is not None and not record.keep
+    job_is_over = not record.job_pending or bool(record.job and context.channel(record).final_verdict(record.job))
+    if same_machines and same_job and not options.replace and (record.job_pending or (is_ending and record.jobs)):
+        context.progress.note(f"Resuming {request.name}")
+        if options.keep and not is_ending:
+            record.keep = record.keep_after_job = True
+        return True
+    is_spent = is_ending or (
+        record.held is not None and job_is_over and (not record.keep or context.find_loss(record) is not None)
+    )
+    if not is_spent and not options.replace:
+        if not same_machines:
+            raise _in_use(request, f"its {record.request.hardware} were launched with a different INFRA")
+        if request.job and not job_is_over:
+            raise _in_use(request, "it is running a different job")
+    if is_spent or not same_machines:
+        context.progress.note(f"Ending the earlier run of {request.name}")
+        end_run(context, record)
+        return False
+    context.record = record
+    if request.job:
+        context.progress.note(f"Using the machines that {request.name} has already")
+        record.request, record.warnings, record.keep_after_job = request, [], options.keep or record.is_standing
+        # A kept cluster stays kept until the new job has started: a typo in its image must not cost the machines.
+        record.keep = record.keep or record.keep_after_job
+        queue_job(record)
+        context.records.save(record)
+    else:
+        record.keep = record.keep_after_job = record.is_standing = True
+        if record.job:
+            context.records.save(record)
+            context.channel(record).send_orders(record.check, record.job)
+    return True
+
+
+def _start(context: Context, request: Request, warnings: list[str], options: Options) -> Record:
+    created_at, workspace = time.time(), Workspace(context, options.saved_plan)
+    context.record = None
+    context.state.refuse_foreign_lock()
+    try:
+        workspace.open()
+        context.progress.phase("Checking zones, quotas and permissions")
+        checked = options.reviewed or preflight(context.google, context.bucket, request)
+        record = context.record = new_record(request, checked, warnings, created_at)
+        record.is_standing = request.job is None
+        record.keep = record.keep_after_job = options.keep or record.is_standing
+        announce(context, record, checked, options.strict)
+        context.channel(record).clear()
+    except BaseException:
+        workspace.close()
+        if context.record:
+            context.record.ended_at = time.time()
+        with contextlib.suppress(CloudError):
+            context.state.delete()
+        raise
+    for candidate in record.candidates:
+        context.progress.candidate(str(candidate), "waiting")
+    Driver(context, record, workspace, detach=options.detach, strict=options.strict).run()
+    return record

@@ -1,0 +1,133 @@
+"""The agent's main loop: read the orders, take part in the job, and never let the cluster outlive its use."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+import traceback
+
+from . import usage
+from .check import check
+from .errands import Errands
+from .google import Folder, Google, Refused
+from .job import Job
+from .machine import Failure, Json, Machine, metadata, patience, say
+from .release import Lifetime, Unassigned, job_is_wrapped_up, release
+from .reporter import Reporter
+
+ORDERS_VERSION = 1
+_SAMPLE_SECONDS = 30
+
+
+class Agent:
+    def __init__(self) -> None:
+        self.machine, self.google = Machine(), Google()
+        self.shared = Folder(self.google, self.machine.attributes["launcher-run"])
+        self.reporter = Reporter(self.shared, self.machine.name)
+        self.reporter.status["worker"] = self.machine.worker
+        self.errands = Errands(self.machine, self.shared, self.reporter)
+        self.lifetime, self.unassigned = Lifetime(self.machine), Unassigned(self.shared)
+        self.orders: Json = {}
+        self.job: Job | None = None
+        self._orders_generation = self._checking = self._complaint = ""
+
+    @property
+    def is_assigned(self) -> bool:
+        return self.machine.name in self.orders.get("nodes", [])
+
+    def run(self) -> None:
+        threading.Thread(target=self._sample_usage, daemon=True).start()
+        why = None
+        while not why:
+            try:
+                why = self._out_of_time() or self._step()
+            except OSError as error:
+                self._complain(error)
+            except Exception:  # a fault of ours must not take max_run down with it
+                say(traceback.format_exc())
+            time.sleep(1 if self.job and self.job.is_running and len(self.orders["nodes"]) > 8 else 0.4)
+        release(self.machine, self.google, why)
+
+    def _out_of_time(self) -> str | None:
+        """Needs no bucket."""
+        left = self.lifetime.left(self.orders)
+        if left <= self.lifetime.notice and self.job:
+            self.job.expire(grace=left * 0.8)
+        if left <= 0:
+            return "max_run is up"
+        if not self.is_assigned and self.unassigned.is_cut_off():
+            return "the bucket cannot be reached"
+        if self.job and self.job.ended_at and not self.orders["keep"] and job_is_wrapped_up(self.job, self.shared):
+            return "the job has ended"
+        return None
+
+    def _step(self) -> str | None:
+        control = self.shared.objects("control/")
+        self._read_orders(control.get("orders.json", {}).get("generation", ""))
+        if self.orders and self.orders["check"] != self._checking:
+            self._checking = self.orders["check"]
+            threading.Thread(target=self._check, args=(self.orders,), daemon=True).start()
+        wanted = self.orders["job"] if self.is_assigned else None
+        if self.job and self.job.spec["id"] != (wanted or {}).get("id"):
+            self._leave_job(self.job)
+        elif wanted:
+            self.job = self.job or Job(self.orders, self.machine, self.shared, self.reporter)
+            self.job.step(control)
+        if not self.is_assigned:
+            return "no launcher wants this node" if self.unassigned.is_abandoned(self.orders) else None
+        self.errands.take(control, self.orders)
+        return None
+
+    def _read_orders(self, generation: str) -> None:
+        # Orders that vanish change nothing: the last ones still bound the cluster's life.
+        content = self.shared.read("control/orders.json") if generation not in ("", self._orders_generation) else None
+        if content:
+            orders = json.loads(content)
+            if orders["version"] > ORDERS_VERSION:
+                raise OSError("the orders are from a newer launcher than this cluster's agent; replace the cluster")
+            self.orders, self._orders_generation, self.reporter.run_id = orders, generation, orders["run_id"]
+
+    def _leave_job(self, job: Job) -> None:
+        job.ended_at = None
+        if job.workload and job.is_running:
+            job.workload.stop()
+        elif job.log.is_empty:
+            self.reporter.forget(job.stream)
+            self.reporter.status.update(phase="ready", job=None, exit_code=None)
+            self.job = None
+
+    def _check(self, orders: Json) -> None:
+        error = None
+        try:
+            self.reporter.facts = check(orders["image"], self.google)
+        except (Failure, OSError, ValueError) as failure:
+            error = str(failure)
+            self.reporter.facts = {"error": error}
+        if orders["check"] == self._checking:
+            self.reporter.status.update(checked=orders["check"], phase="broken" if error else "ready")
+
+    def _complain(self, error: OSError) -> None:
+        if str(error) == self._complaint:
+            return
+        self._complaint = str(error)
+        say(f"cannot use the bucket: {error}")
+        with contextlib.suppress(OSError):
+            kind = "denied" if isinstance(error, Refused) and error.is_denial else "error"
+            metadata(f"instance/guest-attributes/launcher/{kind}", put=str(error))
+
+    def _sample_usage(self) -> None:
+        while True:
+            time.sleep(max(patience(_SAMPLE_SECONDS), 2))
+            if self.job and self.job.is_running and (self.orders["tpu"] or self.orders["gpus"]):
+                with contextlib.suppress(Failure, OSError, ValueError):
+                    duties = [
+                        row["duty_cycle"] for row in usage.devices(self.orders["tpu"]) if row["duty_cycle"] is not None
+                    ]
+                    sample = {"at": round(time.time(), 1), "duty_cycle": sum(duties) / len(duties) if duties else None}
+                    self.reporter.log("usage").line(json.dumps(sample))
+
+
+def main() -> None:
+    Agent().run()

@@ -1,0 +1,156 @@
+"""One job, as this node takes part in it. The nodes settle its outcome among themselves, with no launcher.
+
+The first node to know how a try ended writes its verdict, which only one can. All others stop on seeing it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+
+from . import containers
+from .google import Folder, summary_of
+from .machine import STATE, Failure, Json, Machine, metadata, patience
+from .reporter import Reporter
+from .workload import CONTAINER, Workload
+
+_LOST_SECONDS = 180  # without a heartbeat, while our own reach the bucket
+_PEER_SECONDS = 10
+_LAST_WORDS_SECONDS = 10
+
+
+class Job:
+    def __init__(self, orders: Json, machine: Machine, shared: Folder, reporter: Reporter) -> None:
+        self.orders, self.spec, self.machine, self.shared, self.reporter = (
+            orders,
+            orders["job"],
+            machine,
+            shared,
+            reporter,
+        )
+        self.rank: int = orders["nodes"].index(machine.name)
+        self.stream = f"job-{self.spec['id']}"
+        self.log = reporter.log(self.stream)
+        self.restart = 0
+        self.ended_at: float | None = None
+        self.workload: Workload | None = None
+        self._is_expiring = False
+        self._beats: dict[str, tuple[str, float]] = {}
+        self._output, self._output_at = 0, time.time()
+        self._peers_at = self._progress_at = self._looked_at = 0.0
+
+    @property
+    def is_running(self) -> bool:
+        return self.workload is not None and self.workload.process.exit_code is None
+
+    def expire(self, grace: float) -> None:
+        self._is_expiring = True
+        if self.workload:
+            self.workload.stop(grace / patience(1))
+
+    def step(self, control: dict[str, Json]) -> None:
+        if time.time() - self._looked_at > 5:  # we were blind meanwhile, so others' silence proves nothing
+            self._beats, self._output_at = {}, time.time()
+        self._looked_at = time.time()
+        verdict = control.get(self._verdict_name())
+        if verdict:
+            self._obey(summary_of(verdict))
+        elif self._is_expiring:
+            self._decide("expired", "max_run is up.")
+        elif self.workload is None:
+            self._start()
+        else:
+            self._watch(self.workload)
+        exit_code = self.workload.process.exit_code if self.workload else None
+        phase = "ended" if self.ended_at else "running" if self.is_running else "exited" if self.workload else "ready"
+        self.reporter.status.update(phase=phase, job=self.spec["id"], restart=self.restart, exit_code=exit_code)
+
+    def peers(self) -> dict[str, Json]:
+        listed = self.shared.objects(f"{self.orders['run_id']}/status/")
+        return {name: listed.get(name, {}) for name in self.orders["nodes"]}
+
+    def _verdict_name(self) -> str:
+        return f"verdict-{self.spec['id']}-{self.restart:03}.json"
+
+    def _obey(self, verdict: Json) -> None:
+        if self.workload and self.is_running:
+            self.workload.stop()
+        elif verdict["final"]:
+            self.ended_at = self.ended_at or time.time()
+        else:
+            self.restart, self.workload, self._output_at = self.restart + 1, None, time.time()
+
+    def _start(self) -> None:
+        marker = STATE / f"started-{self.spec['id']}-{self.restart}"
+        if marker.exists():
+            containers.docker("rm", "--force", CONTAINER)
+            self._decide("lost", "The node restarted in the middle of the job.")
+            return
+        try:
+            self.workload = Workload(self.orders, self.rank, self.restart, self.machine, self.shared.google, self.log)
+        except Failure as failure:
+            self._decide("failed", f"The node {failure}")
+            return
+        self._output_at = time.time()
+        with contextlib.suppress(OSError):  # a full disk is the job's to report
+            marker.touch()
+
+    def _watch(self, workload: Workload) -> None:
+        code = workload.process.exit_code
+        if metadata("instance/preempted") == "TRUE":
+            self._decide("lost", "Google preempted it.")
+        elif self.spec["progress_file"] and (self.rank == 0 or code):
+            self._follow_original(code)
+        elif code:
+            self._decide("failed", f"It exited with code {code}.", code)
+        pause = min(patience(_PEER_SECONDS), (self.spec["stall_timeout"] or 1e9) / 4)
+        if not code and (time.time() - self._peers_at > pause or (code == 0 and self.rank == 0)):
+            self._peers_at = time.time()
+            self._watch_peers(code)
+
+    def _follow_original(self, code: int | None) -> None:
+        """progress.txt decides, or else the head's exit. Workers never exit by themselves."""
+        folder, _, name = self.spec["progress_file"].rpartition("/")
+        said = (Folder(self.shared.google, folder).read(name) or b"").decode(errors="replace").strip().lower()
+        if said in ("succeeded", "failed"):
+            self._progress_at = self._progress_at or time.time()
+            if code is not None or time.time() - self._progress_at > patience(_LAST_WORDS_SECONDS):
+                self._decide(said, f"Its progress.txt says {said}.", code, may_restart=False)
+        elif code is not None:
+            self._decide("failed" if code else "succeeded", f"It exited with code {code}.", code)
+
+    def _watch_peers(self, code: int | None) -> None:
+        """The head watches everyone, and everyone watches the head."""
+        head = self.orders["nodes"][0]
+        peers = (
+            self.peers()
+            if self.rank == 0
+            else {head: self.shared.describe(f"{self.orders['run_id']}/status/{head}") or {}}
+        )
+        now, statuses = time.time(), [summary_of(item) for item in peers.values()]
+        mine = (self.spec["id"], self.restart, 0)
+        others = [(status.get("job"), status.get("restart"), status.get("exit_code")) for status in statuses[1:]]
+        if self.rank == 0 and code == 0 and not self.spec["progress_file"] and set(others) <= {mine}:
+            self._decide("succeeded", "Every node exited with code 0.", 0)
+            return
+        for name, item in peers.items():
+            if self._beats.get(name, ("",))[0] != item.get("generation", "none"):
+                self._beats[name] = (item.get("generation", "none"), now)
+            if now - max(self._beats[name][1], self.reporter.last_failure) > max(patience(_LOST_SECONDS), 15):
+                self._decide("lost", "It stopped reporting.", node=name)
+                return
+        output = sum(status.get("chunks", {}).get(self.stream, 0) for status in statuses)
+        if output != self._output or not self.log.is_empty or self.reporter.last_failure > self._output_at:
+            self._output, self._output_at = output, now
+        elif self.rank == 0 and now - self._output_at > (self.spec["stall_timeout"] or 1e9):
+            self._decide("stalled", f"No node printed anything for {self.spec['stall_timeout']:g} s (stall_timeout).")
+
+    def _decide(
+        self, state: str, message: str, code: int | None = None, node: str = "", may_restart: bool = True
+    ) -> None:
+        restarts = may_restart and state in ("failed", "stalled") and self.restart < self.spec["restarts"]
+        summary = {"version": 1, "state": state, "final": not restarts, "restart": self.restart}
+        tail = "" if node else self.log.tail.decode(errors="replace")
+        verdict = {**summary, "node": node or self.machine.name, "exit_code": code, "message": message, "tail": tail}
+        self.shared.write(f"control/{self._verdict_name()}", json.dumps(verdict).encode(), summary, only_if_absent=True)

@@ -1,0 +1,102 @@
+"""The cluster ends its own bill: when, and how."""
+
+from __future__ import annotations
+
+import calendar
+import contextlib
+import json
+import time
+import uuid
+
+from .google import Folder, Google, Refused, summary_of
+from .job import Job
+from .machine import STATE, Json, Machine, patience, run, say
+
+_ORPHAN_GRACE_SECONDS = 30  # beyond the lease: time for a launcher to resume, or to renew after an outage
+_UNREACHABLE_SECONDS = 900
+_AFTER_JOB_SECONDS = 60
+_UPLOAD_SECONDS = 900
+_RELEASE_SECONDS = 300
+
+
+class Lifetime:
+    """max_run, by this VM's own clock too, so that it holds when the bucket cannot be read."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._max_run = float(machine.attributes.get("launcher-max-run", 0))
+        self._born = time.time()
+        with contextlib.suppress(OSError):
+            if not (STATE / "born").exists():
+                (STATE / "born").touch()
+            self._born = (STATE / "born").stat().st_mtime
+        self.notice = min(120.0, self._max_run / 5)
+
+    def left(self, orders: Json) -> float:
+        own = self._born + self._max_run if self._max_run else float("inf")
+        return float(min(own, orders.get("expires_at") or own)) - time.time()
+
+
+class Unassigned:
+    """Whether a node that has been given nothing should go on waiting."""
+
+    def __init__(self, shared: Folder) -> None:
+        self._shared = shared
+        self._wanted_at = self._heard_at = time.time()
+
+    def is_abandoned(self, orders: Json) -> bool:
+        now = time.time()
+        if now - self._heard_at > 5:
+            self._wanted_at = now  # the launcher could not reach the bucket either
+        lease = self._shared.describe("lease.json")
+        self._heard_at = now
+        # Orders that name other nodes mean that this one lost the race.
+        if lease and _is_alive(lease) and not orders.get("nodes"):
+            self._wanted_at = now
+        return now - self._wanted_at > patience(_ORPHAN_GRACE_SECONDS)
+
+    def is_cut_off(self) -> bool:
+        return time.time() - self._heard_at > patience(_UNREACHABLE_SECONDS)
+
+
+def _is_alive(lease: Json) -> bool:
+    renewed = calendar.timegm(time.strptime(lease["updated"][:19], "%Y-%m-%dT%H:%M:%S")) + 1
+    seconds = json.loads(lease.get("metadata", {}).get("claim", "{}")).get("seconds", 60)
+    return bool(time.time() < renewed + seconds)
+
+
+def job_is_wrapped_up(job: Job, shared: Folder) -> bool:
+    """A live launcher gets a minute to release or reuse the machines, and logs get time to arrive."""
+    waited = time.time() - (job.ended_at or time.time())
+    if waited > patience(_UPLOAD_SECONDS):
+        return True
+    is_late = waited > patience(_AFTER_JOB_SECONDS)
+    if job.ended_at is None or not (is_late or job.rank == 0) or not job.log.is_empty:
+        return False
+    statuses = [summary_of(item) for item in job.peers().values()]
+    if is_late:
+        return all(status.get("flushed") or status.get("phase") != "ended" for status in statuses)
+    lease = shared.describe("lease.json")
+    return not (lease and _is_alive(lease)) and all(s.get("flushed") and s.get("phase") == "ended" for s in statuses)
+
+
+def release(machine: Machine, google: Google, why: str) -> None:
+    """Shrink the group to zero, or delete the TPU. Failing that, power off."""
+    say(f"releasing the cluster: {why}")
+    deadline, request_id = time.time() + patience(_RELEASE_SECONDS), uuid.uuid4()
+    tpu = machine.attributes.get("launcher-tpu")
+    while time.time() < deadline:
+        try:
+            if tpu:
+                google.call("tpu", "DELETE", f"/v2/{tpu}" + "?force=true" * ("/queuedResources/" in tpu))
+            else:
+                group = machine.attributes["created-by"].split("/", 2)[2]
+                path = f"/compute/v1/projects/{machine.project}/{group}/resize?size=0&requestId={request_id}"
+                google.call("compute", "POST", path, b"")
+            time.sleep(max(deadline - time.time(), 5))  # we should not live to see the end of this
+        except OSError as error:
+            say(f"could not release: {error}")
+            if isinstance(error, Refused) and error.is_denial:
+                break
+            time.sleep(max(patience(5), 0.5))
+    say("powering off")
+    run(["poweroff"])

@@ -1,0 +1,78 @@
+"""Sends this node's logs and status to the bucket, from a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+
+from .google import Folder
+from .machine import STATE, Json, patience
+from .spool import Spool
+
+_HEARTBEAT_SECONDS = 15
+
+
+class Reporter:
+    def __init__(self, shared: Folder, node: str) -> None:
+        self._shared, self._node = shared, node
+        self.run_id: str | None = None
+        self.status: Json = {"version": 1, "phase": "booting"}
+        self.facts: Json = {}
+        self.last_failure = 0.0
+        self._spools: dict[str, Spool] = {}
+        self._boot_offset = 0
+        self._sent: Json = {}
+        self._sent_at = 0.0
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def log(self, stream: str) -> Spool:
+        return self._spools.setdefault(stream, Spool(STATE / "spool"))
+
+    def forget(self, stream: str) -> None:
+        self._spools.pop(stream, None)
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self._read_boot_log()
+                is_behind = self.run_id is not None and self._ship()
+            except OSError:
+                self.last_failure, is_behind = time.time(), False
+                time.sleep(1)
+            time.sleep(0 if is_behind else 0.1)
+
+    def _read_boot_log(self) -> None:
+        with contextlib.suppress(OSError), open(STATE / "boot.log", "rb") as log:
+            log.seek(self._boot_offset)
+            self.log("boot").write(log.read(1 << 20))
+            self._boot_offset = log.tell()
+
+    def _ship(self) -> bool:
+        # An object takes one write a second. Part-filled chunks wait for that turn, as nobody would see them sooner.
+        is_due = time.time() - self._sent_at >= 1
+        # Read first: a status that says "exited" and "flushed" must not be older than the last line.
+        status, facts = dict(self.status), self.facts
+        spools = dict(self._spools)
+        for stream, spool in spools.items():
+            if is_due or spool.has_full_chunks:
+                self._ship_chunk(stream, spool)
+        status["chunks"] = {stream: spool.shipped or 0 for stream, spool in spools.items()}
+        status["flushed"] = all(spool.is_empty for spool in spools.values())
+        if is_due and (status != self._sent or time.time() - self._sent_at > patience(_HEARTBEAT_SECONDS)):
+            self._shared.write(
+                f"{self.run_id}/status/{self._node}", json.dumps({"version": 1, **facts}).encode(), status
+            )
+            self._sent, self._sent_at = status, time.time()
+        return any(spool.has_full_chunks for spool in spools.values())
+
+    def _ship_chunk(self, stream: str, spool: Spool) -> None:
+        chunk, folder = spool.oldest(), f"{self.run_id}/logs/{self._node}/{stream}/"
+        if chunk is None:
+            return
+        if spool.shipped is None:
+            spool.shipped = len(self._shared.objects(folder))  # not zero after a restart of the agent
+        self._shared.write(f"{folder}{spool.shipped:08}", chunk, only_if_absent=True)
+        spool.shipped += 1
+        spool.drop_oldest()

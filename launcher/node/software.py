@@ -1,0 +1,141 @@
+"""Python environments on the host: the user's, built beside the last and switched by a link, and our own tools."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Sequence
+
+from .facts import tpu_devices
+from .machine import ROOT, STATE, Json, lines_of, must, run
+
+VENV = STATE / "venv"
+_UV = "uv==0.13.15"
+_INSTALL_SECONDS = 1800
+_tools_lock = threading.Lock()
+# Importing a framework proves little: only asking for its devices opens the chips.
+_HEALTH = {
+    "jax": "import jax; assert jax.local_devices()",
+    "torch-xla": "import torch_xla.runtime as runtime; assert runtime.addressable_runtime_device_count()",
+    "tensorflow-tpu": "import tensorflow",
+}
+_ANY_PACKAGE = """
+import importlib, importlib.metadata, sys
+for module, owners in importlib.metadata.packages_distributions().items():
+    if importlib.metadata.metadata(sys.argv[1])["Name"] in owners and module.isidentifier():
+        importlib.import_module(module)
+"""
+
+
+def host_environment() -> dict[str, str]:
+    """For the user's own programs on the host."""
+    from_boot = dict(line.split("=", 1) for line in lines_of("container.env") if "=" in line)
+    return {
+        **from_boot,
+        **os.environ,
+        "PATH": f"{VENV / 'bin'}:{ROOT / 'var/lib/nvidia/bin'}:{os.environ.get('PATH', os.defpath)}",
+    }
+
+
+def build(folder: Path, requirements: Sequence[str], options: Sequence[str] = ()) -> None:
+    """uv, since current JAX needs a newer Python than Ubuntu 22.04 has, and uv can fetch one."""
+    uv = shutil.which("uv") or str(STATE / "uv/bin/uv")
+    if not os.path.exists(uv):
+        must([sys.executable, "-m", "pip", "install", "--quiet", "--target", str(STATE / "uv"), _UV], 600)
+    env = {**os.environ, "UV_CACHE_DIR": str(STATE / "uv-cache"), "UV_PYTHON_INSTALL_DIR": str(STATE / "pythons")}
+    python = sys.executable if sys.version_info[:2] >= (3, 11) else "3.12"
+    if not folder.exists():
+        must([uv, "venv", "--quiet", "--python", python, str(folder)], 600, env)
+    must(
+        [uv, "pip", "install", "--quiet", "--python", str(folder / "bin/python"), *options, "--", *requirements],
+        _INSTALL_SECONDS,
+        env,
+    )
+
+
+def tool_python(module: str, requirement: str) -> str:
+    """A Python that has one of our tools, kept apart from the user's packages."""
+    python = STATE / "tools" / module / "bin/python"
+    with _tools_lock:
+        for candidate in (str(python), sys.executable):
+            if run([candidate, "-c", f"import importlib.util as u; assert u.find_spec({module!r})"])[0] == 0:
+                return candidate
+        build(python.parent.parent, [requirement])
+    return str(python)
+
+
+def jupyter() -> str:
+    """In the user's own environment, so that a notebook sees their packages."""
+    if not VENV.exists():
+        VENV.symlink_to(STATE / "venvs/notebook")
+    if not (VENV / "bin/jupyter-lab").exists():
+        build(VENV.resolve(), ["jupyterlab"])
+    return str(VENV / "bin/jupyter-lab")
+
+
+def _version(folder: Path, package: str) -> str | None:
+    code, output = run(
+        [
+            str(folder / "bin/python"),
+            "-c",
+            "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))",
+            package,
+        ]
+    )
+    return None if code else output
+
+
+def describe(request: Json) -> Json:
+    return {
+        "version_installed": _version(VENV, request["package"]),
+        "venv": VENV.resolve().name if VENV.exists() else None,
+    }
+
+
+def prepare(request: Json) -> Json:
+    folder = STATE / "venvs" / request["venv"]
+    build(folder, request["requirements"], request["options"])
+    return {"version_installed": _version(folder, request["package"])}
+
+
+def activate(request: Json) -> Json:
+    """Point the link at a prepared environment (or, to roll back, at none), and see that it works."""
+    stopped = free_chips()
+    with contextlib.suppress(FileNotFoundError):
+        VENV.unlink()
+    if request["venv"]:
+        VENV.symlink_to(STATE / "venvs" / request["venv"])
+        with contextlib.suppress(OSError):
+            (ROOT / "etc/profile.d/launcher-venv.sh").write_text(f'PATH="{VENV}/bin:$PATH"\n')
+    if request.get("package"):
+        test = _HEALTH.get(request["package"], _ANY_PACKAGE)
+        must([str(VENV / "bin/python"), "-c", test, request["package"]], 600, host_environment())
+    return {"stopped": stopped}
+
+
+def chip_holders() -> dict[str, int]:
+    """Device => the process that has it open."""
+    devices, holders = set(tpu_devices()), {}
+    for process in filter(str.isdigit, os.listdir("/proc") if devices else []):
+        with contextlib.suppress(OSError):
+            for descriptor in os.listdir(f"/proc/{process}/fd"):
+                with contextlib.suppress(OSError):
+                    target = os.readlink(f"/proc/{process}/fd/{descriptor}")
+                    if target in devices:
+                        holders[target] = int(process)
+    return holders
+
+
+def free_chips() -> list[int]:
+    pids = sorted(set(chip_holders().values()))
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        (ROOT / "tmp/libtpu_lockfile").unlink()
+    return pids

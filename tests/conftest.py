@@ -1,0 +1,33 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from launcher.staging.toolchain import cache_dir, ensure_toolchain
+from tests.harness import NO_GOOGLE, Cloud
+
+os.environ.update(NO_GOOGLE, LAUNCHER_CACHE=str(cache_dir()))  # the same cache for tests that change HOME
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def toolchain():
+    return ensure_toolchain(print)
+
+
+@pytest.fixture
+def cloud():
+    """Call it with a scenario's keys. No request of any test may break a discovery document."""
+    clouds = []
+    with contextlib.ExitStack() as exits:
+
+        def start(**scenario):
+            clouds.append(exits.enter_context(Cloud(**scenario)))
+            return clouds[-1]
+
+        yield start
+        assert [one.state["rejected"] for one in clouds] == [[]] * len(clouds)
