@@ -214,7 +214,7 @@ class Cloud:
 
     def assert_nothing_left(self):
         state = self.state
-        assert (state["billing"], state["resources"], state["rejected"]) == (0, [], [])
+        assert (state["billing"], state["resources"], state["rejected"]) == (0, [], []), state
 
     def assert_nothing_made(self):
         assert [

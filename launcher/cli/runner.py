@@ -24,7 +24,7 @@ class Invocation:
         self.as_json, self.exits = as_json, exits
         self.display: Display = open_display(as_json)
         self.result: Any = None
-        self.is_simulated = False
+        self.is_simulated = self.owns_simulator = False
         self.closing: Callable[[int, str], None] = lambda exit_code, message: None  # the last lines, whatever happened
 
     def google(self) -> "Google":

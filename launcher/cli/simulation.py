@@ -65,7 +65,7 @@ def start(call: Invocation, scenario: Scenario, folder: Path | None = None) -> N
     except NewerSnapshot as error:
         raise Blocked(str(error)) from None
     os.environ.update(LAUNCHER_ENDPOINT=simulator.endpoint, LAUNCHER_TOKEN=simulator.cloud.token)
-    call.is_simulated = True
+    call.is_simulated = call.owns_simulator = True
     life = f"its state is kept in {folder}" if folder else "it ends with this command"
     call.display.note(
         f"SIMULATED: a local stand-in for Google Cloud, at {scenario.speed:g}x speed; {life}. No figure below is real."

@@ -52,7 +52,10 @@ class Bucket:
         for scheme in ("http://", "https://"):
             http.mount(scheme, HTTPAdapter(pool_maxsize=32))
         options = {"api_endpoint": session.endpoint or "https://storage.googleapis.com"}
-        self._bucket = storage.Client(None, session.credentials, _http=http, client_options=options).bucket(self.name)
+        client = storage.Client(None, session.credentials, _http=http, client_options=options)
+        # Kept for tracing only, it costs a read of the bucket itself after every object that is not found.
+        client._bucket_metadata_cache = None
+        self._bucket = client.bucket(self.name)
         self._clock_offset = 0.0
 
     def now(self) -> float:

@@ -55,7 +55,7 @@ _RULES: list[tuple[str, Kind, Reach | None, str]] = [
     (r"^[^|]*\b(401|authError|UNAUTHENTICATED)\b|Error 401|invalid authentication|invalid_grant|reauth", "permission", _PROJECT, "The credentials have expired or are wrong. Run: gcloud auth application-default login (or renew GOOGLE_OAUTH_ACCESS_TOKEN)."),
     (r"required '[^']*' permission|\bforbidden\b|PERMISSIONS?_(ERROR|DENIED)|ACCESS_DENIED|does not have (access|permission|\S+ access)|permission .{0,100}denied|insufficient.{0,20}(permission|scopes)", "permission", _PROJECT, _GRANT),
     (r"resource_?not_?ready|' is not ready", "transient", None, ""),
-    (r"backendError|internal[_ ]?error|service.{0,20}unavailable|^[^|]*\b(50[0234]|408|429|13|14|UNAVAILABLE|INTERNAL|noAnswer)\b|Error 50[0234]|connection (reset|refused)|unexpected EOF", "transient", None, ""),
+    (r"backendError|internal[_ ]?error|service.{0,20}unavailable|^[^|]*\b(50[0234]|408|429|13|14|UNAVAILABLE|INTERNAL|noAnswer)\b|Error 50[0234]|connection (reset|refused)|\bEOF\b|i/o timeout|dial tcp|deadline exceeded|handshake timeout", "transient", None, ""),
     (r"already_? ?exists", "config", _PROJECT, "The name is in use by something that is not this cluster's. Choose another name_prefix."),
     (r"resource_?in_?use|already being used by", "config", _PROJECT, "Delete the resource that uses it first."),
     (r"^[^|]*\b(404|notFound|NOT_FOUND|RESOURCE_NOT_FOUND)\b|' was not found|Error 404", "config", _PROJECT, "Check that name in your arguments."),

@@ -21,7 +21,7 @@ class Context:
         self.bucket = google.bucket(bucket_url)
         self.records, self.lease = Records(self.bucket, name), Lease(self.bucket, name)
         self.state = State(self.bucket, Paths(name).state)
-        self.followed: LogReader | None = None  # where this command had got to as an onlooker, before it took over
+        self.logs: LogReader | None = None  # how far this command has shown the present nodes' logs
         self.record: Record | None = None  # the latest, for the result that is printed whatever happens
 
     def channel(self, record: Record) -> Channel:

@@ -33,7 +33,6 @@ class Driver:
         self.progress, self.channel = context.progress, context.channel(record)
         self._detach, self._strict = detach, strict
         self._was_kept = record.keep and record.state != "searching"
-        self._logs: LogReader | None = context.followed
         context.record = record
 
     def run(self) -> None:
@@ -63,12 +62,13 @@ class Driver:
             if record.held is None:
                 acquire(context, record, self.workspace)
                 self.workspace.close()
-                self._logs = None
+                self.context.logs = None
             try:
                 if not record.job_pending:
                     return self._hold()
+                was_running = record.job is not None
                 job = self._start_job()
-                if self._detach:
+                if self._detach and not (was_running and self.channel.final_verdict(job)):
                     return None
                 return self._follow(job)
             except MachinesLost as loss:
@@ -87,11 +87,11 @@ class Driver:
 
     def _reader(self) -> LogReader:
         names = [node.name for node in self.record.nodes]
-        if self._logs is None:
-            self._logs = LogReader(self.channel, names, watching_for_sockets(self.record, self.progress))
+        if self.context.logs is None:
+            self.context.logs = LogReader(self.channel, names, watching_for_sockets(self.record, self.progress))
             if self._was_kept:
-                self._logs.skip("boot", self.channel.statuses(names))
-        return self._logs
+                self.context.logs.skip("boot", self.channel.statuses(names))
+        return self.context.logs
 
     def _start_job(self) -> JobRun:
         record, context = self.record, self.context

@@ -25,6 +25,7 @@ class Options:
     detach: bool = False
     replace: bool = False
     strict: bool = False
+    environment: str | None = None
     reviewed: Preflight | None = None  # from a plan, with `saved_plan`
     saved_plan: SavedPlan | None = None
 
@@ -56,7 +57,7 @@ def attach(context: Context) -> Record:
         if has_settled(record):
             logs.read(record, to_the_end=True)
         else:
-            context.followed = logs.reader_of(record)
+            context.logs = logs.reader_of(record) or context.logs
             Driver(context, record, Workspace(context)).run()
         return record
     finally:
@@ -132,11 +133,17 @@ def _await_lease(context: Context, request: Request, options: Options) -> Record
             # Its launcher may have finished, and let the lease go, since we last read the record.
             record = context.record = context.records.require() if got_lease else record
             if not is_done(record) and got_lease:
-                context.followed = logs.reader_of(record)
+                context.logs = logs.reader_of(record)
                 return None
             logs.read(record, to_the_end=has_settled(record))
             return record
-        if record and not is_same and record.exit_code is None and not has_settled(record):
+        # An `up` of the same machines is only waited for: the job can start on them.
+        if (
+            record
+            and not is_same
+            and (record.job_pending or not (has_settled(record) or record.request.same_machines(request)))
+            and record.exit_code is None
+        ):
             raise _in_use(request, "another launcher is running a different job or infra")
         context.progress.phase(f"Waiting for another launcher that is working on {request.name}")
         time.sleep(0.5)
@@ -199,7 +206,7 @@ def _start(context: Context, request: Request, warnings: list[str], options: Opt
         context.progress.phase("Checking zones, quotas and permissions")
         checked = options.reviewed or preflight(context.google, context.bucket, request)
         record = context.record = new_record(request, checked, warnings, created_at)
-        record.is_standing = request.job is None
+        record.is_standing, record.environment = request.job is None, options.environment
         record.keep = record.keep_after_job = options.keep or record.is_standing
         announce(context, record, checked, options.strict)
         context.channel(record).clear()

@@ -26,22 +26,30 @@ class Planned:
 
 
 def plan(
-    context: Context, request: Request, warnings: list[str], strict: bool = False, foundation: Foundation | None = None
+    context: Context,
+    request: Request,
+    warnings: list[str],
+    strict: bool = False,
+    foundation: Foundation | None = None,
+    is_quiet: bool = False,
+    anew: bool = False,
 ) -> Planned:
+    """Against the cluster of that name, if one stands and it is not to be made `anew`."""
     existing = context.records.load()
-    existing = existing if existing and existing.is_live and existing.staging == "done" else None
+    existing = existing if existing and not anew and existing.is_live and existing.staging == "done" else None
     if existing and existing.request.same_machines(request):
         # Its candidates were frozen, so today's quotas and stockouts change nothing.
         checked = Preflight(existing.staged_candidates, existing.skipped, existing.site, [])
     else:
         context.progress.phase("Checking zones, quotas and permissions")
-        checked = preflight(context.google, context.bucket, request, foundation)
+        checked = preflight(context.google, context.bucket, request, foundation, counts_usage=existing is None)
         if existing:
             _keep_what_stands(checked, existing, request)
     record = context.record = new_record(request, checked, warnings, time.time())
-    announce(context, record, checked, strict)
+    if not (is_quiet and record.candidates):
+        announce(context, record, checked, strict)
     generation = context.state.generation() if existing else ABSENT
-    context.progress.phase("Planning with Terraform")
+    context.progress.phase(f"Planning {request.name} with Terraform")
     with Terraform(ensure_toolchain(context.progress.note), context.google.session, "cluster") as terraform:
         # Against the bucket, `init` would write a first state there.
         terraform.init(context.bucket.name if generation else None, context.state.prefix)

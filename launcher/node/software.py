@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Sequence
 
 from .facts import tpu_devices
-from .machine import ROOT, STATE, Json, lines_of, must, run
+from .machine import ROOT, STATE, Failure, Json, lines_of, must, run
 
 VENV = STATE / "venv"
 _UV = "uv==0.13.15"
@@ -114,7 +114,9 @@ def activate(request: Json) -> Json:
             (ROOT / "etc/profile.d/launcher-venv.sh").write_text(f'PATH="{VENV}/bin:$PATH"\n')
     if request.get("package"):
         test = _HEALTH.get(request["package"], _ANY_PACKAGE)
-        must([str(VENV / "bin/python"), "-c", test, request["package"]], 600, host_environment())
+        code, output = run([str(VENV / "bin/python"), "-c", test, request["package"]], 600, host_environment())
+        if code:
+            raise Failure(output.rpartition("\n")[2][-700:] or f"the check ended with code {code}")
     return {"stopped": stopped}
 
 

@@ -70,6 +70,8 @@ class Tpus:
 
     def delete_node(self, call: Call) -> Json:
         node = _found(self.world.resources, call.path)
+        if node["state"] == "DELETING":
+            raise Refusal(409, "ABORTED", "Cloud TPU received a bad request. The node is being deleted.")
         if "queuedResource" in node:
             raise Refusal(400, "FAILED_PRECONDITION", "This node belongs to a queued resource; delete that instead.")
         return self._delete(call, [call.path], lambda: None)

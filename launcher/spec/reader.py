@@ -103,7 +103,7 @@ def read_bytes(raw: bytes, label: str, *, joins_values: bool = False, file_name:
         raise document.refuse("it is empty. Write a JSON object; {} is the smallest. Is a shell variable unset?")
     first = re.sub(r"\A(\s|(//|#)[^\r\n]*|/\*.*?\*/)*+", "", text, flags=re.DOTALL)[:1]
     is_yaml = file_name is not None and (file_name.lower().endswith((".yaml", ".yml")) or first not in "{[\"'`")
-    _check_brackets(text, document)
+    check_brackets(text, document)
     # The lenient parsers use a dozen frames for each level of nesting.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 3000))
     try:
@@ -114,7 +114,7 @@ def read_bytes(raw: bytes, label: str, *, joins_values: bool = False, file_name:
         raise document.refuse('it must be an object, in braces: {"key": "value"}.')
     _check_values(data, document)
     document.data = data
-    document.text = document.text or _as_json(data)
+    document.text = document.text or as_json(data)
     return document
 
 
@@ -145,7 +145,7 @@ def _parse_json(text: str, document: Document, joins_values: bool) -> Any:
         document.text = text if isinstance(data, dict) else ""
     if isinstance(data, str) and data.lstrip().startswith(("{", '"')):
         document.mend("being quoted twice")
-        _check_brackets(data, document)
+        check_brackets(data, document)
         return _parse_json(data.strip(), document, joins_values)
     return data
 
@@ -157,7 +157,11 @@ def _unwrap(text: str, document: Document) -> str:
     if quoted := re.fullmatch(r"""(?s)['\u2018\u2019]\s*(\{.*\})\s*['\u2018\u2019]|"(\{\s*".*\})\"""", text):
         document.mend("quotes around the whole")
         return quoted[1] or quoted[2]
-    return f'"{text}"' if re.match(r'\{\s*\\"', text) else text
+    return (
+        '"' + re.sub(r"[\r\n\t]", lambda space: json.dumps(space[0])[1:-1], text) + '"'
+        if re.match(r'\{\s*\\"', text)
+        else text
+    )
 
 
 def _parse_leniently(text: str, document: Document, joins_values: bool, strict_error: ValueError) -> Any:
@@ -245,7 +249,7 @@ def _too_deep(document: Document) -> BadInput:
     return document.refuse(f"it is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
-def _check_brackets(text: str, document: Document) -> None:
+def check_brackets(text: str, document: Document) -> None:
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|[][{}]', text, re.DOTALL):
         depth += (token[0] in "[{") - (token[0] in "]}")
@@ -271,6 +275,6 @@ def _check_values(data: Any, document: Document) -> None:
             raise document.refuse(f"it expands past the limit of {MAX_VALUES} values or 1 MiB. Make it smaller.")
 
 
-def _as_json(data: Any) -> str:
+def as_json(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False)
     return json.dumps(data) if re.search("[\ud800-\udfff]", text) else text

@@ -24,6 +24,7 @@ class Owned:
     path: str
     mark: str
     machines: int = 0  # VMs held or asked for; a TPU counts as one
+    is_going: bool = False
 
     @property
     def kind(self) -> str:
@@ -78,7 +79,11 @@ def _tpus(google: Google, project: str, kind: str, zone: str, seconds: float) ->
             return []
         raise
     nodes = [item["tpu"]["nodeSpec"][0].get("node", {}) if "tpu" in item else item for item in items]
-    return [Owned(item["name"], node.get("description", ""), 1) for item, node in zip(items, nodes, strict=True)]
+    states = [item["state"].get("state") if "tpu" in item else item.get("state") for item in items]
+    return [
+        Owned(item["name"], node.get("description", ""), 1, state == "DELETING")
+        for item, node, state in zip(items, nodes, states, strict=True)
+    ]
 
 
 def start_deleting(google: Google, item: Owned) -> dict[str, object] | None:

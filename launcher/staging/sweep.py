@@ -50,14 +50,15 @@ class Sweep:
             errors: list[CloudError] = []
             for layer in inventory.LAYERS:
                 guard()
-                items = [item for item in left.items if item.kind in layer]
+                items = [item for item in left.items if item.kind in layer and not item.is_going]
                 errors += filter(None, in_parallel(lambda item: self._delete(item, deadline), items, 32))
-            if errors:
-                left.reason = str(errors[0])
+            is_busy = any(item.is_going for item in left.items) or any(map(self._may_pass, errors))
+            if errors or is_busy:
+                left.reason = str(errors[0]) if errors else "Google has not finished deleting them."
                 # What is busy frees itself; what is forbidden, or used by a stranger's resource, does not.
-                refusals += not any(self._may_pass(error) for error in errors)
+                refusals += not is_busy
                 time.sleep(pause)
-                pause = min(pause * 2, 10)
+                pause = min(pause * 1.5, 10)
 
     def remove_stray(self, path: str) -> bool:
         """Delete one resource that is ours, holds no VM, and is missing from Terraform's state."""
@@ -70,7 +71,7 @@ class Sweep:
         return stray is not None
 
     def _may_pass(self, error: CloudError) -> bool:
-        return error.refusal.kind == "transient" or "when state is" in error.refusal.message
+        return error.refusal.kind == "transient" or error.status == 409 or "when state is" in error.refusal.message
 
     def _delete(self, item: Owned, deadline: float) -> CloudError | None:
         try:

@@ -19,6 +19,7 @@ from python_terraform import IsFlagged
 
 from launcher import shipped
 from launcher.clock import patience
+from launcher.cloud.services import in_parallel
 from launcher.cloud.session import Session
 from launcher.errors import Blocked
 from launcher.staging.tfvars import render
@@ -111,9 +112,8 @@ class Terraform:
             "destroy": IsFlagged if destroy else None,
         }
         self._run("plan", out="saved.tfplan", **flags).require("plan")
-        text, data = (
-            self._run("show", "saved.tfplan", keep_output=True, **{flag: IsFlagged}) for flag in ("no_color", "json")
-        )
+        forms: list[dict[str, Any]] = [{"no_color": IsFlagged}, {"json": IsFlagged}]
+        text, data = in_parallel(lambda form: self._run("show", "saved.tfplan", keep_output=True, **form), forms)
         text.require("show the plan")
         data.require("show the plan")
         return Plan((self.directory / "saved.tfplan").read_bytes(), text.output.strip(), json.loads(data.output))

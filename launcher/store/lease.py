@@ -107,6 +107,9 @@ class Lease:
 
     def _take(self, generation: int | None) -> None:
         self._write(generation, RETRY_SECONDS)
+        self._start_renewing()
+
+    def _start_renewing(self) -> None:
         self._released.set()
         self._released, self.is_lost = threading.Event(), False
         threading.Thread(target=self._keep, args=(self._released,), daemon=True).start()

@@ -102,6 +102,7 @@ class Record(Versioned):
     run_id: str
     request: Request
     created_at: float
+    environment: str | None = Field(None, description="The environment whose files it follows.")
     state: State = "searching"
     keep: bool = Field(False, description="The machines stay when no job needs them.")
     keep_after_job: bool = Field(False, description="What `keep` becomes as the pending job starts.")

@@ -156,7 +156,7 @@ def test_a_signal_while_searching_shrinks_first_and_a_second_one_waits_for_that(
     running.process.send_signal(signal.SIGINT)
     done = running.wait().expect(5)
     assert "size=0" in google.calls(".resize")[-1].target and f"launcher down {NAME}" in done.err
-    assert not google.calls(".delete") or google.calls(".resize")[-1].at < google.calls("Managers.delete")[0].at
+    assert all(google.calls(".resize")[-1].at < call.at for call in google.calls("Managers.delete"))
     eventually(lambda: google.state["billing"] == 0)
 
 

@@ -168,7 +168,7 @@ def test_five_vpcs_do_not_fit_a_new_project_and_the_way_out_works(cloud):
     assert "NETWORKS: 5 needed, 4 free" in done.err and '"network": "default"' in done.err
     google.assert_nothing_made()
     assert google.up(infra | {"network": "default"}).expect(0).json["zone"] == FAR
-    assert len(google.calls("networks.insert")) == 4
+    assert len(google.calls(".networks.insert")) == 4
 
 
 def test_a_failed_terraform_init_stops_with_its_message(cloud, tmp_path):
@@ -257,7 +257,7 @@ def test_a_cancel_that_comes_too_late_does_not_leave_its_vms(cloud):
     )
 
     def grant_as_it_is_cancelled(call):
-        if call.method.endswith(".cancel"):
+        if call.method.endswith(".cancel") and A in call.target:
             google.scenario.zones[A].capacity_for["flex-start"] = 2
 
     google.inside.after_call = grant_as_it_is_cancelled

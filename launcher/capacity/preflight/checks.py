@@ -26,16 +26,24 @@ class Preflight:
     warnings: list[str]
 
 
-def preflight(google: Google, bucket: Bucket, request: Request, foundation: Foundation | None = None) -> Preflight:
+def preflight(
+    google: Google, bucket: Bucket, request: Request, foundation: Foundation | None = None, counts_usage: bool = True
+) -> Preflight:
+    """`counts_usage` is off for a cluster that stands: the quota that is in use may be its own."""
     pool = ThreadPoolExecutor(8)
     try:
-        return _check(pool, google, bucket, request, foundation)
+        return _check(pool, google, bucket, request, foundation, counts_usage)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _check(
-    pool: ThreadPoolExecutor, google: Google, bucket: Bucket, request: Request, foundation: Foundation | None
+    pool: ThreadPoolExecutor,
+    google: Google,
+    bucket: Bucket,
+    request: Request,
+    foundation: Foundation | None,
+    counts_usage: bool,
 ) -> Preflight:
     infra = request.infra
     offered_later = pool.submit(machines.offered, google, request)
@@ -63,7 +71,9 @@ def _check(
     checked_account = infra.service_account or (None if foundation else (project or {}).get("defaultServiceAccount"))
     identity = pool.submit(identity_warnings, google, request, checked_account)
     advice = pool.submit(machines.advice, google, request, wanted)
-    quotas = Quotas(google, request, project, {c.region for c in wanted if c.zone in offered.zones}, offered.gpus)
+    quotas = Quotas(
+        google, request, project, {c.region for c in wanted if c.zone in offered.zones}, offered.gpus, counts_usage
+    )
     quotas.require_global_gpus()
     existing = Existing.of(foundation, request) if foundation else networks.result()
 

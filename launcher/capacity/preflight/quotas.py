@@ -27,7 +27,10 @@ class Quota:
 class Quotas:
     """By metric and region; "" is the whole project. A metric that is missing is unknown, not zero."""
 
-    def __init__(self, google: Google, request: Request, project: Json | None, regions: set[str], gpus: int) -> None:
+    def __init__(
+        self, google: Google, request: Request, project: Json | None, regions: set[str], gpus: int, counts_usage: bool
+    ) -> None:
+        self._counts_usage = counts_usage
         self._google, self._request, self._gpus = google, request, gpus * request.hardware.nodes
         self._known: dict[tuple[str, str], Quota] = {}
         self._closed: dict[str, str] = {}
@@ -124,7 +127,9 @@ class Quotas:
     def _add(self, region: str, holder: Json) -> None:
         for quota in holder.get("quotas", []):
             if "metric" in quota and quota.get("limit", 0) >= 0:
-                self._known[quota["metric"], region] = Quota(quota.get("limit", 0), quota.get("usage", 0))
+                self._known[quota["metric"], region] = Quota(
+                    quota.get("limit", 0), quota.get("usage", 0) * self._counts_usage
+                )
 
     def _read_region(self, region: str) -> None:
         try:

@@ -88,7 +88,8 @@ class Projects:
     def image(self, call: Call) -> Json:
         project, family = call.args["project"], call.args.get("family")
         name = f"{family}-v20261201" if family else call.args["image"]
-        if project not in _PUBLIC_IMAGES or not re.search(r"\d{4}|-\d+-\d+$", name):
+        # An image's name ends in a version, and a family's does not.
+        if project not in _PUBLIC_IMAGES or bool(family) == bool(re.search(r"\d{6}|-\d+-\d+$", family or name)):
             raise not_found(call.path)
         link = f"{LINK}projects/{project}/global/images/{name}"
         return {"name": name, "selfLink": link, "status": "READY", "diskSizeGb": "10"}

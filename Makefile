@@ -1,0 +1,111 @@
+# Needs only Python 3.11 or later, make and git. Everything else is installed into .venv/ and .tools/.
+PYTHON ?= python3
+ENV ?= dev
+CHECKOV_VERSION := 3.4.5
+SKYPILOT_VERSION := 0.14.1
+
+BIN := $(CURDIR)/.venv/bin
+LAUNCHER := "$(BIN)/launcher"
+PYTEST := "$(BIN)/pytest" -q -n 4
+PIP := "$(BIN)/pip" install --quiet --constraint constraints.txt
+# The recipes read these from the environment, so that no value is ever parsed as shell.
+export ENV PROJECT BUCKET ZONE COMMENT
+export LAUNCHER_CHECKOV := $(CURDIR)/.tools/checkov/bin/checkov
+
+.DEFAULT_GOAL := help
+.PHONY: help install tools demo test test-slow lint image image-check install-check chaos fuzz bench smoke docs constraints
+.PHONY: bootstrap plan apply drift gc destroy comment
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 15
+
+install: .venv/.installed ## Install the launcher into .venv/
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.tools/%/.ready: scripts/install_tools.py | .venv/.installed
+	"$(BIN)/python" scripts/install_tools.py $*
+	@touch $@
+
+# These two have environments of their own: checkov brings another `hcl2`, and SkyPilot pins half of PyPI.
+.tools/checkov/.ready:
+	$(PYTHON) -m venv .tools/checkov
+	.tools/checkov/bin/pip install --quiet checkov==$(CHECKOV_VERSION)
+	@touch $@
+
+.tools/skypilot/.ready:
+	$(PYTHON) -m venv .tools/skypilot
+	.tools/skypilot/bin/pip install --quiet 'skypilot[gcp]==$(SKYPILOT_VERSION)'
+	@touch $@
+
+tools: .venv/.dev .tools/torch/.ready .tools/ssh/.ready .tools/lint/.ready .tools/checkov/.ready
+
+demo: .venv/.installed .tools/torch/.ready ## A launch on the simulator: two stockouts, then real two-node training
+	PATH="$(CURDIR)/.tools/torch/bin:$$PATH" $(LAUNCHER) demo-project local gs://demo-bucket \
+		@examples/demo/job.json @examples/demo/infra.json --simulate=examples/demo/scenario.json
+
+test: tools ## The tests
+	$(PYTEST) -m 'not slow'
+
+test-slow: tools .tools/gcloud/.ready ## The longer tests; they also need chromium
+	$(PYTEST) -m slow
+
+lint: tools ## Every static check, and the modules' own tests
+	scripts/lint.sh
+
+image: ## Build the Docker image, as `launcher`
+	docker build --tag launcher .
+
+image-check: ## Build the image with buildah and launch inside it; needs root, buildah and debootstrap
+	scripts/check_image.sh
+
+install-check: .venv/.dev ## Install from a wheel and from git, and launch with each
+	scripts/check_install.sh
+
+chaos: .venv/.dev ## Kill the launcher at every write of a launch
+	"$(BIN)/python" -m tests.chaos
+
+fuzz: .venv/.dev ## Ten minutes of fuzzing the spec reader and the error classifier
+	"$(BIN)/python" -m tests.fuzz 600
+
+bench: .venv/.dev .tools/skypilot/.ready ## Time to capacity beside SkyPilot, and the other benchmarks
+	"$(BIN)/python" -m benchmarks $(ONLY)
+
+smoke: .venv/.installed ## The whole path on two small VMs of a real project: PROJECT=... BUCKET=... [ZONE=...]
+	@PATH="$(BIN):$$PATH" scripts/smoke.sh
+
+docs: .venv/.installed ## Write the generated references
+	"$(BIN)/python" -m scripts.references
+
+constraints: .venv/.dev
+	"$(BIN)/pip" install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	{ head -n 1 constraints.txt && "$(BIN)/pip" freeze --exclude-editable; } >constraints.new
+	mv constraints.new constraints.txt
+
+bootstrap: .venv/.installed ## Make ENV's foundation, with the bucket for its state
+	@$(LAUNCHER) env bootstrap "$$ENV"
+
+plan: .venv/.installed .tools/checkov/.ready ## Show and save what `make apply` would do in ENV
+	@$(LAUNCHER) env plan "$$ENV" $(if $(COMMENT),--comment "$$COMMENT")
+
+apply: .venv/.installed ## Apply ENV's saved plan, and launch [DETACH=1] [ALLOW_DISRUPTION=1]
+	@$(LAUNCHER) env apply "$$ENV" $(if $(filter 1,$(DETACH)),--detach) $(if $(filter 1,$(ALLOW_DISRUPTION)),--allow-disruption)
+
+drift: .venv/.installed ## Fail if ENV was changed outside Terraform
+	@$(LAUNCHER) env drift "$$ENV"
+
+gc: .venv/.installed ## Remove what has no live run in ENV
+	@$(LAUNCHER) env gc "$$ENV"
+
+destroy: .venv/.installed ## Remove ENV's clusters and foundation; asks first [YES=1]
+	@$(LAUNCHER) env destroy "$$ENV" $(if $(filter 1,$(YES)),--yes)
+
+comment: ## Post the file COMMENT on pull request PR, or update the earlier one
+	@scripts/post_comment.sh

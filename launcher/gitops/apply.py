@@ -1,0 +1,210 @@
+"""`env apply`, `bootstrap` and `destroy`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from launcher.capacity.preflight.checks import Preflight
+from launcher.cloud.bucket import ABSENT
+from launcher.cloud.services import Google
+from launcher.errors import Blocked, LauncherError
+from launcher.flow.context import Context
+from launcher.flow.down import down, end_run
+from launcher.flow.launch import Options, attach, launch
+from launcher.flow.workspace import SavedPlan, Workspace
+from launcher.gitops.environment import Environment, Spec
+from launcher.gitops.foundation import FoundationRoot, summarise
+from launcher.gitops.plan import disruption
+from launcher.gitops.reconcile import decide_all, records_of
+from launcher.gitops.review import Review, Reviews, Step
+from launcher.progress import Progress
+from launcher.store.lease import Lease
+from launcher.store.record import Record
+
+Outcomes = dict[str, Record | LauncherError | None]
+
+
+class Applier:
+    def __init__(self, google: Google, environment: Environment, progress: Progress) -> None:
+        self.google, self.environment, self.progress = google, environment, progress
+        self.root = FoundationRoot(google, environment, progress)
+        self._contexts: dict[str, Context] = {}
+
+    def bootstrap(self) -> dict[str, Any]:
+        if self.root.has_bucket() and self.root.state.generation():
+            self.progress.note(
+                f"{self.environment.name} has its foundation already. Changes go through plan and apply."
+            )
+            return self.root.state.outputs()
+        return self.root.apply(summarise(*self.root.plan()))
+
+    def apply(self, allow_disruption: bool, detach: bool) -> Outcomes:
+        """One cluster's failure does not stop the others; it is returned in its place."""
+        self.root.require_bucket()
+        outcomes: Outcomes = {}
+        with self._alone():
+            reviews = Reviews(self.root.bucket, self.environment)
+            review = reviews.latest()
+            if reviews.was_applied():
+                self.progress.note("The saved plan has been applied already. Nothing to do.")
+                return outcomes
+            self._refuse_if_stale(review)
+            for step in review.steps:
+                self._refuse_disruption(step, allow_disruption)
+            # Removals first: they free quota, and their subnets may be leaving the foundation.
+            outcomes |= {
+                step.name: self._try(step, allow_disruption) for step in review.steps if step.action == "remove"
+            }
+            self.root.apply(review.foundation)
+            outcomes |= {
+                step.name: self._try(step, allow_disruption) for step in review.steps if step.action != "remove"
+            }
+            if not any(isinstance(outcome, LauncherError) for outcome in outcomes.values()):
+                reviews.mark_applied()
+        for name, outcome in outcomes.items():
+            if not detach and isinstance(outcome, Record) and outcome.job_pending:
+                try:
+                    outcomes[name] = attach(self._context(name))
+                except LauncherError as error:
+                    outcomes[name] = error
+        return outcomes
+
+    def destroy(self) -> list[str]:
+        self.root.require_bucket()
+        with self._alone():
+            names = [
+                name
+                for name, record in records_of(self.root.bucket, self.environment).items()
+                if record.environment == self.environment.name
+            ]
+            for name in names:
+                self._remove(name)
+            if self.root.state.generation():
+                self.root.apply(summarise(*self.root.plan(active=False)), active=False)
+        return names
+
+    def _context(self, name: str) -> Context:
+        if name not in self._contexts:
+            self._contexts[name] = Context(self.google, self.environment.bucket, name, self.progress)
+        return self._contexts[name]
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        lease = Lease(self.root.bucket, f"_{self.environment.name}")  # no cluster can have this name
+        if not lease.acquire():
+            raise Blocked(f"Another apply of {self.environment.name} is under way. Try again when it has ended.")
+        try:
+            yield
+        finally:
+            lease.release()
+
+    def _refuse_if_stale(self, review: Review) -> None:
+        def kind(action: str) -> str:
+            return "none" if action == "resume" else action  # a job may end while its plan is being reviewed
+
+        now = {
+            name: kind(action)
+            for name, (action, _) in decide_all(
+                self.environment, records_of(self.root.bucket, self.environment)
+            ).items()
+        }
+        then = {step.name: kind(step.action) for step in review.steps}
+        moved = [name for name in now.keys() | then.keys() if now.get(name) != then.get(name)]
+        moved += ["the foundation"] * (review.foundation.state_generation != self.root.state.generation())
+        for step in review.steps:
+            plan = step.terraform
+            if (
+                plan
+                and plan.changes
+                and plan.state_generation not in (ABSENT, self._context(step.name).state.generation())
+            ):
+                moved.append(step.name)
+        if moved:
+            raise Blocked(
+                f"The saved plan is stale: {', '.join(sorted(set(moved)))} changed since. Nothing was applied. Run: make plan ENV={self.environment.name}"
+            )
+
+    def _refuse_disruption(self, step: Step, allowed: bool) -> bool:
+        """Whether the step, being allowed to, costs machines."""
+        if not (step.terraform and step.terraform.state_generation):
+            return False
+        context = self._context(step.name)
+        why = disruption(context, context.records.require(), step, self.environment.specs[step.name].parsed.request)
+        if why and not allowed:
+            raise Blocked(
+                f"{step.name} was not changed: {why}. To do that anyway: make apply ENV={self.environment.name} ALLOW_DISRUPTION=1"
+            )
+        return why is not None
+
+    def _try(self, step: Step, allow_disruption: bool) -> Record | LauncherError | None:
+        if step.action != "none":
+            self.progress.note(f"{step.name}: {step.action}, since {step.why}")
+        try:
+            return (
+                self._remove(step.name)
+                if step.action == "remove"
+                else self._take(step, self.environment.specs[step.name], allow_disruption)
+            )
+        except LauncherError as error:
+            return error
+
+    def _remove(self, name: str) -> Record | None:
+        context = self._context(name)
+        if record := down(context):
+            record.environment = None  # if its file comes back, it is new
+            context.records.save(record)
+        return record
+
+    def _take(self, step: Step, spec: Spec, allow_disruption: bool) -> Record | None:
+        context, request, plan = self._context(step.name), spec.parsed.request, step.terraform
+        if plan and plan.state_generation and (plan.changes or step.action == "update"):
+            has_ended = self._update(context, step, spec, allow_disruption)
+        else:
+            has_ended = False
+        record = context.records.load()
+        if step.action == "resume" and record and not record.is_live:
+            return record
+        runs_anew = (
+            has_ended or step.action in ("launch", "run-again") or (record and not record.request.same_job(request))
+        )
+        if not (runs_anew or step.action == "resume"):
+            return None
+        options = Options(
+            keep=spec.keep,
+            detach=True,
+            replace=bool(runs_anew),
+            environment=self.environment.name,
+            reviewed=Preflight(step.candidates, step.skipped, step.site, []),
+            saved_plan=SavedPlan(plan.saved, is_first=True) if plan and not plan.state_generation else None,
+        )
+        return launch(context, request, step.warnings, options)
+
+    def _update(self, context: Context, step: Step, spec: Spec, allow_disruption: bool) -> bool:
+        """Apply the saved plan to a cluster that is up. True if the cluster had to be ended instead."""
+        if not context.lease.acquire():
+            raise Blocked(
+                f"{step.name} was not changed: a launcher is working on it. Stop that one, which detaches, and apply again."
+            )
+        try:
+            record = context.records.require()
+            # Asked again under the lease: VMs may have come since the first look.
+            if self._refuse_disruption(step, allow_disruption) or (
+                step.action == "update" and context.holds_nothing(record)
+            ):
+                end_run(context, record)
+                return True
+            assert step.terraform
+            record.request = record.request.model_copy(update={"infra": spec.parsed.request.infra})
+            record.candidates, record.excluded, record.site, record.staging = step.candidates, [], step.site, "begun"
+            context.records.save(record)
+            self.progress.phase(f"Applying {step.terraform.changes} changes to {step.name}")
+            with contextlib.closing(Workspace(context, SavedPlan(step.terraform.saved, is_first=False))) as workspace:
+                staging = workspace.stage(record)
+                staging.wait()
+            if staging.failure:
+                raise staging.failure
+            record.staging = "done"
+            context.records.save(record)
+            return False
+        finally:
+            context.lease.release()

@@ -1,0 +1,150 @@
+"""`env plan` and `env drift`. Neither takes a lock or changes anything in the project."""
+
+import contextlib
+from typing import Any
+
+from launcher.cloud.services import Google
+from launcher.errors import LauncherError
+from launcher.flow import explain
+from launcher.flow.context import Context
+from launcher.flow.plan import Planned
+from launcher.flow.plan import plan as plan_cluster
+from launcher.gitops import policy
+from launcher.gitops.environment import Environment
+from launcher.gitops.foundation import FoundationRoot, offer_in, summarise
+from launcher.gitops.reconcile import decide_all, records_of
+from launcher.gitops.review import Review, Step
+from launcher.progress import Progress
+from launcher.spec.request import Request
+from launcher.staging.sweep import Sweep
+from launcher.staging.terraform import Plan
+from launcher.store.record import Record
+
+_GROUP = "google_compute_instance_group_manager"
+
+
+def plan_environment(google: Google, environment: Environment, progress: Progress) -> Review:
+    with contextlib.closing(policy.Checkov()) as checkov:
+        return _plan(google, environment, progress, checkov)
+
+
+def _plan(google: Google, environment: Environment, progress: Progress, checkov: policy.Checkov) -> Review:
+    root = FoundationRoot(google, environment, progress)
+    root.require_bucket()
+    foundation, generation = root.plan()
+    records = records_of(root.bucket, environment)
+    steps, billing, plans = [], [], {"(foundation)": foundation.data}
+    for name, (action, why) in decide_all(environment, records).items():
+        record, spec = records.get(name), environment.specs.get(name)
+        step = Step(name=name, action=action, why=why)
+        steps.append(step)
+        if spec is None or (action == "none" and not (record and record.is_live)):
+            continue
+        context, request = Context(google, environment.bucket, name, progress), spec.parsed.request
+        offer = offer_in(foundation) if request.infra.foundation == environment.name else None
+        try:
+            planned = plan_cluster(
+                context, request, spec.parsed.warnings, foundation=offer, is_quiet=True, anew=action == "launch"
+            )
+        except LauncherError as error:
+            error.args = (f"{spec.file}: {error}",)
+            raise
+        _fill(step, planned)
+        if record and planned.state_generation:
+            step.disruption = disruption(context, record, step, request)
+            if action == "none" and planned.terraform.changes:
+                step.why = "Terraform has something to mend"
+        plans[name] = policy.with_tpu_nodes(planned.terraform.data, planned.record)
+        if action != "none" or (record and not context.holds_nothing(record)):
+            billing.append(step)
+    progress.phase("Checking the plans with checkov")
+    verdict = checkov.check(plans, environment.values.policy)
+    return Review(
+        environment=environment.name,
+        digest=environment.digest(),
+        foundation=summarise(foundation, generation),
+        steps=steps,
+        checks_passed=verdict.passed,
+        advisories=verdict.advisories,
+        violations=verdict.violations + policy.price_violations(billing, environment.values.policy),
+    )
+
+
+def disruption(context: Context, record: Record, step: Step, request: Request) -> str | None:
+    """Why applying this step would cost the cluster machines that it holds now."""
+    if step.groups_lost:
+        held = [
+            item
+            for item in Sweep(context.google, record.request.cluster, []).find()
+            if item.machines and item.path in step.groups_lost
+        ]
+        if held:
+            return f"it would delete or replace {held[0]}, which holds {explain.plural(held[0].machines, 'VM')}"
+    if record.held is None or context.holds_nothing(record):
+        return None
+    old = record.request
+    if (old.hardware, old.infra.runtime_version, old.project) != (
+        request.hardware,
+        request.infra.runtime_version,
+        request.project,
+    ):
+        return f"its {old.hardware} would have to be replaced"
+    region = record.held.candidate.region
+    if record.site.subnetworks.get(region) != step.site.subnetworks.get(region) or record.held.candidate.key not in {
+        c.key for c in step.candidates
+    }:
+        return f"its machines are in {record.held.candidate}, which the new spec leaves out or puts on another network"
+    return None
+
+
+def find_drift(google: Google, environment: Environment, progress: Progress) -> dict[str, list[str]]:
+    root = FoundationRoot(google, environment, progress)
+    root.require_bucket()
+    drift = {"(foundation)": _drifted(root.plan()[0])} if root.state.generation() else {}
+    for name, record in records_of(root.bucket, environment).items():
+        if record.environment == environment.name and record.is_live and record.staging == "done":
+            # Against the spec that it was launched with: an edit that waits for review is no drift.
+            planned = plan_cluster(
+                Context(google, environment.bucket, name, progress), record.request, [], is_quiet=True
+            )
+            drift[name] = _drifted(planned.terraform)
+    return {name: addresses for name, addresses in drift.items() if addresses}
+
+
+def _fill(step: Step, planned: Planned) -> None:
+    record = planned.record
+    step.hardware, step.terraform = str(record.request.hardware), summarise(planned.terraform, planned.state_generation)
+    step.candidates, step.skipped, step.site, step.warnings = (
+        record.candidates,
+        record.skipped,
+        record.site,
+        record.warnings,
+    )
+    step.usd_per_hour, step.worst_case_usd = explain.highest_price(record), explain.worst_case(record)
+    step.groups_lost = [
+        change["change"]["before"]["id"]
+        for change in planned.terraform.changes
+        if change["type"] == _GROUP and "delete" in change["change"]["actions"]
+    ]
+    if step.action == "update":
+        step.warnings.append("Machines that run keep the settings that they were bought with, max_run included.")
+
+
+def _drifted(plan: Plan) -> list[str]:
+    """Changed behind Terraform's back, in a way that it would undo. A group's size is not: Terraform ignores it."""
+    outside = {change["address"] for change in plan.data.get("resource_drift") or []}
+    return [
+        change["address"]
+        for change in plan.changes
+        if change["address"] in outside and not _only_follows_template(change)
+    ]
+
+
+def _only_follows_template(change: dict[str, Any]) -> bool:
+    """A new release of the launcher makes new templates, and the groups follow."""
+    if change["type"] != _GROUP or change["change"]["actions"] != ["update"]:
+        return False
+    before, after = change["change"]["before"], change["change"]["after"]
+    return {key for key in after if after[key] != before.get(key)} <= {"version"} and "instance_template" not in after[
+        "version"
+    ][0]

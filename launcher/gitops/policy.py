@@ -1,0 +1,127 @@
+"""Holds an environment's plans to its policy, with checkov."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from launcher import shipped
+from launcher.clock import patience
+from launcher.errors import Blocked
+from launcher.gitops.review import Step
+from launcher.gitops.values_file import Policy
+from launcher.store.record import Record
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Verdict:
+    passed: int = 0
+    violations: list[str] = field(default_factory=list)  # of the environment's own rules: they fail the plan
+    advisories: list[str] = field(default_factory=list)  # from checkov's stock checks
+
+
+class Checkov:
+    """Takes seconds to load, so it is started at once; our rules then keep it waiting for the policy on its stdin."""
+
+    def __init__(self) -> None:
+        program = shutil.which(os.environ.get("LAUNCHER_CHECKOV") or "checkov") or shutil.which(
+            ".tools/checkov/bin/checkov"
+        )
+        if program is None:
+            raise Blocked(
+                "checkov is not installed. Use `make plan`, which installs it; or `pipx install checkov`, or set LAUNCHER_CHECKOV."
+            )
+        self._folder = tempfile.TemporaryDirectory()
+        command = [
+            os.path.abspath(program),
+            "--compact",
+            "--skip-download",
+            "--framework=terraform_plan",
+            "--output=json",
+        ]
+        command += [f"--directory={self._folder.name}", f"--external-checks-dir={shipped.ROOT / 'terraform/policy'}"]
+        self._process = subprocess.Popen(
+            [*command, f"--skip-check={','.join(_waived())}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            cwd=self._folder.name,
+            env=os.environ | {"CKV_SKIP_PACKAGE_UPDATE_CHECK": "true", "CHECKOV_PARALLELIZATION_TYPE": "none"},
+        )
+
+    def close(self) -> None:
+        self._process.kill()
+        self._folder.cleanup()
+
+    def check(self, plans: dict[str, Json], policy: Policy) -> Verdict:
+        for name, plan in plans.items():
+            kept = {key: plan[key] for key in ("format_version", "terraform_version", "planned_values")}
+            Path(self._folder.name, f"{name}.json").write_text(json.dumps(kept, indent=1))
+        try:
+            output, errors = self._process.communicate(policy.model_dump_json(), patience(900))
+            report = json.loads(output)
+            failed, verdict = report["results"]["failed_checks"], Verdict(report["summary"]["passed"])
+        except subprocess.TimeoutExpired:
+            raise Blocked("checkov did not finish, so the policy was not checked.") from None
+        except (ValueError, LookupError, TypeError):
+            raise Blocked(f"checkov gave no verdict, so the policy was not checked: {errors[-1000:]}") from None
+        # The rule on regions meets the foundation's subnets in every plan. If it did not, our rules were not loaded.
+        ours = [
+            check
+            for check in failed + report["results"]["passed_checks"]
+            if check["check_id"].startswith("CKV_LAUNCHER")
+        ]
+        if report["summary"]["parsing_errors"] or not ours:
+            raise Blocked(f"checkov could not read a plan or load the policy's rules: {errors[-1000:]}")
+        for check in failed:
+            line = f"{Path(check['file_path']).stem}: {check['check_id']} ({check['check_name']}) fails for {check['resource_address']}"
+            (verdict.violations if check in ours else verdict.advisories).append(line)
+        return verdict
+
+
+def with_tpu_nodes(plan: Json, record: Record) -> Json:
+    """A Cloud TPU API node is only an output of the plan. Shown as a resource, it meets the same rules."""
+    hardware = record.request.hardware
+    network = [{"enable_external_ips": record.request.infra.external_ip}]
+    nodes = [
+        {
+            "address": f'google_tpu_v2_vm.node["{candidate.key}"]',
+            "mode": "managed",
+            "type": "google_tpu_v2_vm",
+            "name": "node",
+        }
+        | {"values": {"zone": candidate.zone, "accelerator_type": hardware.name, "network_config": network}}
+        for candidate in record.candidates
+        if hardware.machine_type is None
+    ]
+    plan["planned_values"]["root_module"].setdefault("resources", []).extend(nodes)
+    return plan
+
+
+def price_violations(billing: list[Step], policy: Policy) -> list[str]:
+    """`billing`: the clusters that hold machines once the plan is applied."""
+    cap = policy.max_hourly_usd
+    if cap is None:
+        return []
+    unknown = [
+        f"{step.name}: max_hourly_usd cannot be held to, as the catalog has no price for {step.hardware}"
+        for step in billing
+        if step.usd_per_hour is None
+    ]
+    total = sum(step.usd_per_hour or 0 for step in billing)
+    over = f"max_hourly_usd: {', '.join(step.name for step in billing)} would cost ${total:,.2f} an hour, over the cap of ${cap:,.2f}"
+    return unknown + [over] * (total > cap)
+
+
+def _waived() -> list[str]:
+    """checkov reads a module's own skips, each with its reason, from source but not from a plan."""
+    sources = [path for part in ("modules", "terraform") for path in (shipped.ROOT / part).glob("*/*.tf")]
+    return sorted({check for path in sources for check in re.findall(r"checkov:skip=(\w+):", path.read_text())})

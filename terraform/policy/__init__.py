@@ -1,0 +1,1 @@
+"""Custom checkov checks: an environment's policy, held against its Terraform plans."""

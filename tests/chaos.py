@@ -1,0 +1,89 @@
+"""`make chaos`: kill -9 the launcher and its Terraform at every write of a launch, then resume it or run `down`."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness import NAME, A, B, Cloud, eventually
+
+EAST = ["us-east5-a", "us-east5-b"]
+# The first zone refuses and the second grants. Only the first route makes its own network: the others' would be the same.
+ROUTES = {
+    "gpu": ({"machine_type": "g2-standard-4", "node_count": 2, "zones": [A, B]}, {A: 1, B: 9}, 2),
+    "flex-start": (
+        {
+            "machine_type": "g2-standard-4",
+            "zones": [A, B],
+            "provisioning": "flex-start",
+            "race": 2,
+            "network": "default",
+        },
+        {B: 9},
+        1,
+    ),
+    "tpu-slice": ({"accelerator_type": "v6e-16", "zones": EAST, "network": "default"}, {EAST[1]: 9}, 4),
+    "tpu-api": ({"accelerator_type": "v3-8", "zones": [B, A], "network": "default"}, {A: 9}, 1),
+}
+
+
+def is_a_kill_point(call):
+    # Renewals of the lease come by the clock, between any two of the others.
+    is_renewal = (
+        "lease.json" in call.target and call.method.endswith("insert") and "ifGenerationMatch=0" not in call.target
+    )
+    return call.is_write and not call.by_node and not is_renewal
+
+
+def trial(route, kill_at, resumes):
+    """Kill once that write has landed, before its reply. Returns how many writes were seen."""
+    infra, capacities, nodes = ROUTES[route]
+    with Cloud(patience=0.2, zones={zone: {"capacity": count} for zone, count in capacities.items()}) as google:
+        job, writes, lock = {"command": f"echo $NODE_RANK >>{google.inside.world.folder}/ran"}, [], threading.Lock()
+        first = google.start_job(job, infra)
+
+        def count(call):
+            with lock:
+                if is_a_kill_point(call) and len(writes) != kill_at:
+                    writes.append(call)
+                    if len(writes) == kill_at:
+                        first.kill()
+
+        google.inside.after_call = count
+        if first.wait().code != -9:
+            first.wait().expect(0)
+        else:
+            record = google.object(f"launcher/records/{NAME}.json") or b""
+            had_ended = b'"staging":"removed"' in record
+            (google.job(job, infra) if resumes else google.run("down", NAME)).expect(0)
+            ran = google.inside.world.folder / "ran"
+            if resumes and not had_ended:
+                assert sorted(ran.read_text().split()) == [str(rank) for rank in range(nodes)], (
+                    "the job ran twice, or not at all"
+                )
+        eventually(lambda: not google.vms, 5)
+        google.assert_nothing_left()
+        assert google.state["peak_billing"] <= nodes, "the cluster was doubled"
+        return len(writes)
+
+
+def main():
+    failures = []
+
+    def attempt(case):
+        try:
+            trial(*case)
+        except AssertionError as error:
+            failures.append(case)
+            print(f"FAILED {case}: {error}", flush=True)
+
+    counts = {route: trial(route, None, False) for route in sys.argv[1:] or ROUTES}
+    cases = [(route, write, write % 2 == 0) for route, count in counts.items() for write in range(1, count + 1)]
+    print(f"Writes: {counts}", flush=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(attempt, cases))
+    print(f"{len(cases) - len(failures)} passed, {len(failures)} failed")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.harness import PROJECT, REPOSITORY, TOOLS, A, B, C, Running, clean_environment, launcher, room
+
+CHECKOV = {"LAUNCHER_CHECKOV": str(TOOLS / "checkov/bin/checkov")}
+VALUES = f"""
+project_id = "{PROJECT}"
+bucket     = "acme-runs"
+regions    = ["us-central1"]
+github     = {{ owner_id = 11, repository_id = "22" }}
+policy = {{
+  allowed_regions       = ["us-central1"]
+  allowed_machine_types = ["g2-standard-4"]
+  max_hourly_usd        = 5
+}}
+"""
+INFRA = {"name_prefix": "train", "zones": [A, B], "machine_type": "g2-standard-4"}
+
+
+class Repository:
+    def __init__(self, folder, google):
+        self.folder, self.google = folder, google
+        self.clusters = folder / "environments/dev/clusters"
+        self.clusters.mkdir(parents=True)
+        (self.clusters.parent / "values.tfvars").write_text(VALUES)
+        self.git("init", "-q")
+
+    def git(self, *words):
+        subprocess.run(
+            ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *words], cwd=self.folder, check=True
+        )
+
+    def commit(self, name, spec):
+        path = self.clusters / f"{name}.json"
+        path.write_text(json.dumps(spec)) if spec else path.unlink()
+        self.git("add", "-A")
+        self.git("commit", "-qm", f"Change {name}")
+
+    def env(self, verb, *options):
+        return Running(["env", verb, "dev", *options], self.google.env | CHECKOV, self.folder).wait()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_whole_story(cloud, tmp_path):
+    google = cloud(zones=room(B, C))
+    repository, runs = Repository(tmp_path, google), tmp_path / "runs"
+    spec = {"image": "local", "job": {"command": f"echo first >>{runs}"}, "infra": INFRA, "keep": True}
+    repository.commit("train", spec)
+    assert "make plan" in repository.env("apply").expect(4).err
+    planned = repository.env("plan", "--comment", tmp_path / "plan.md").expect(0).out
+    assert (
+        f"1. {A} on-demand" in planned
+        and "worst case about $119.28" in planned
+        and "0 advisories, 0 policy violations" in planned
+    )
+    assert "train: launch" in (tmp_path / "plan.md").read_text()
+    google.assert_nothing_made()
+
+    applied = repository.env("apply", "--json").expect(0).json["clusters"]["train"]
+    assert ([attempt["outcome"] for attempt in applied["attempts"]], applied["state"]) == (
+        ["stockout", "won"],
+        "succeeded",
+    )
+    assert google.vms[0].properties["serviceAccounts"][0]["email"].startswith("launcher-dev-node@")
+    policies = json.dumps(google.inside.accounts.items)
+    assert (
+        "assertion.repository_id == '22'" in policies
+        and "attribute.deploys/dev" in policies
+        and "/keys" not in policies
+    )
+    repository.env("drift").expect(0)
+    repository.env("apply").expect(0)
+    assert "foundation: 0 changes\ntrain: none" in repository.env("plan").expect(0).out
+    repository.env("apply").expect(0)
+    assert runs.read_text() == "first\n"
+
+    google.inside.resources.forget(f"projects/{PROJECT}/global/firewalls/launcher-dev-iap-ssh")
+    assert "google_compute_firewall.iap_ssh" in repository.env("drift").expect(1).out
+    repository.env("plan").expect(0)
+    spec["job"] = {"command": f"echo second >>{runs}"}
+    repository.commit("train", spec)
+    assert "made from other specs" in repository.env("apply").expect(4).err
+    repository.env("plan").expect(0)
+    repository.env("apply").expect(0)
+    assert runs.read_text() == "first\nsecond\n" and len(google.resources("firewalls")) == 2
+
+    (vm,) = google.vms
+    repository.commit("train", spec | {"infra": INFRA | {"zones": [A, B, C]}})
+    repository.env("plan").expect(0)
+    repository.env("apply").expect(0)
+    assert len(google.resources("instanceGroupManagers")) == 3
+    repository.commit("train", spec | {"infra": INFRA | {"zones": [A, C]}})
+    assert "DISRUPTION: it would delete or replace" in repository.env("plan").expect(0).out
+    assert "ALLOW_DISRUPTION" in repository.env("apply").expect(4).err
+    assert google.vms == [vm] and runs.read_text() == "first\nsecond\n"
+    repository.env("apply", "--allow-disruption").expect(0)
+    assert [vm.zone for vm in google.vms] == [C]
+
+    repository.commit("train", None)
+    assert "train: remove" in repository.env("plan").expect(0).out
+    repository.env("apply").expect(0)
+    assert google.state["billing"] == 0 and google.resources("instanceGroupManagers") == []
+    google.job(
+        {"command": "true"}, {"name_prefix": "ad-hoc", "zone": B, "machine_type": "g2-standard-4", "foundation": "dev"}
+    ).expect(0)
+    assert len(google.calls(".networks.insert")) == 1
+    assert "nothing was removed" in repository.env("destroy").expect(2).err
+    repository.env("destroy", "--yes").expect(0)
+    google.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_plan_is_stale_once_the_cloud_has_moved_on(cloud, tmp_path):
+    google = cloud(zones=room(A))
+    repository = Repository(tmp_path, google)
+    repository.commit("train", {"infra": INFRA})
+    repository.env("plan").expect(0)
+    assert "DEV_PROVIDER" in repository.env("bootstrap").expect(0).out
+    assert "stale: the foundation" in repository.env("apply").expect(4).err
+    assert google.state["peak_billing"] == 0
+
+
+def test_each_rule_of_a_policy_has_a_spec_that_breaks_it(cloud, tmp_path):
+    repository = Repository(tmp_path, cloud())
+    elsewhere = {"network": "default", "external_ip": True}
+    repository.commit(
+        "vms", {"infra": {"name_prefix": "vms", "zone": "us-east4-a", "machine_type": "g2-standard-96"} | elsewhere}
+    )
+    repository.commit(
+        "tpu", {"infra": {"name_prefix": "tpu", "zone": "europe-west4-a", "accelerator_type": "v3-8"} | elsewhere}
+    )
+    done = repository.env("plan").expect(4)
+    for name in ("vms", "tpu"):
+        for rule in ("1 (allowed_regions", "2 (allowed_machine_types", "3 (allow_external_ips"):
+            assert f"{name}: CKV_LAUNCHER_{rule}" in done.err
+    assert "max_hourly_usd: tpu, vms would cost $16.00" in done.err and "CKV_LAUNCHER_4" not in done.err
+    assert "No plan is saved" in repository.env("apply").expect(4).err
+
+
+def test_a_group_that_repairs_breaks_the_fourth_rule(monkeypatch):
+    from launcher.gitops.policy import Checkov
+    from launcher.gitops.values_file import Policy
+
+    monkeypatch.setenv(*next(iter(CHECKOV.items())))
+    values = {
+        "zone": A,
+        "instance_lifecycle_policy": [{"default_action_on_failure": "REPAIR"}],
+        "update_policy": [{"type": "OPPORTUNISTIC"}],
+    }
+    group = {
+        "address": "google_compute_instance_group_manager.g",
+        "mode": "managed",
+        "type": "google_compute_instance_group_manager",
+        "name": "g",
+        "values": values,
+    }
+    plan = {
+        "format_version": "1.2",
+        "terraform_version": "1.15.5",
+        "planned_values": {"root_module": {"resources": [group]}},
+    }
+    (violation,) = Checkov().check({"x": plan}, Policy()).violations
+    assert violation.startswith("x: CKV_LAUNCHER_4")
+
+
+@pytest.mark.parametrize("name", ["staging", "prod"])
+def test_an_environment_with_placeholders_refuses(name):
+    assert "Fill in project_id, owner_id, repository_id" in launcher("env", "plan", name).expect(2).err
+
+
+@pytest.mark.slow
+def test_dev_works_through_make_with_no_account(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", "scripts", ".venv", ".tools"):
+        (tmp_path / name).symlink_to(REPOSITORY / name)
+    shutil.copytree(REPOSITORY / "environments", tmp_path / "environments")
+    said = [
+        Running([verb, "ENV=dev"], clean_environment(), tmp_path, ["make"]).wait().expect(0)
+        for verb in ("plan", "apply", "drift", "plan")
+    ]
+    assert all("SIMULATED" in done.err for done in said)
+    assert "hello: succeeded" in said[1].out and "No drift" in said[2].out and "hello: none (it has run" in said[3].out
