@@ -17,7 +17,8 @@ from launcher.spec.request import Request, build_request
 from tests.harness import ERRORS, REPOSITORY
 
 SAMPLES = [path.read_bytes() for path in sorted((REPOSITORY / "examples").rglob("*.json"))] + [
-    b"name_prefix: x\nzone: us-central1-a\nmachine_type: g2-standard-4\nlabels: &l {a: b}\nzones:\n  - us-east4-a\nenv:\n  <<: *l\n  k: |\n    x\n"
+    b"name_prefix: x\nzone: us-central1-a\nmachine_type: g2-standard-4\nlabels: &l {a: b}\nzones:\n  -"
+    b" us-east4-a\nenv:\n  <<: *l\n  k: |\n    x\n"
 ]
 PIECES = [
     *(c.encode() for c in "{}[]\"',:\\\n\t\0#-&*!%|>?@`\u201c\u201d\u2019\ufeff\xa0\u0663\xb2"),

@@ -40,7 +40,8 @@ def _switch_packages(context: Context, record: Record, wanted: Packages, always:
     if not context.lease.acquire() or _is_busy(context, record):
         context.lease.release()
         raise Blocked(
-            f"{context.name} is busy. A running job takes its packages from its image: give an image's full name as VERSION."
+            f"{context.name} is busy. A running job takes its packages from its image: give an image's full name as"
+            " VERSION."
         )
     try:
         return _switch_venv(context, context.records.require(), wanted, always)
@@ -77,7 +78,8 @@ def _switch_venv(context: Context, record: Record, wanted: Packages, always: boo
         )
         if len(versions := {host["version_installed"] for host in built}) > 1:
             raise JobFailed(
-                f"The hosts got different versions ({', '.join(sorted(map(str, versions)))}). {unchanged} Pin one with ==."
+                f"The hosts got different versions ({', '.join(sorted(map(str, versions)))}). {unchanged} Pin one"
+                " with ==."
             )
         version = versions.pop()
     context.lease.confirm()
@@ -103,7 +105,8 @@ def _switch_venv(context: Context, record: Record, wanted: Packages, always: boo
 def _switch_image(context: Context, record: Record, wanted: Image) -> Json:
     if not _is_busy(context, record):
         raise BadInput(
-            f"{context.name} runs no job whose image could change. Launch one with that image: it will use these machines."
+            f"{context.name} runs no job whose image could change. Launch one with that image: it will use these"
+            " machines."
         )
     channel, old_image = context.channel(record), record.request.image
     context.progress.phase(f"Pulling {wanted.name} on every host, while the job goes on")

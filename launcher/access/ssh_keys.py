@@ -56,7 +56,8 @@ def prepare_login(google: Google, place: Place, key: str, os_user: str | None) -
     while not (found := guest_attributes(google, place, "hostkeys/")):
         if time.time() > deadline:
             raise Blocked(
-                f"{place.instance} has not published its host keys, so it cannot be recognised. Try again once it has booted."
+                f"{place.instance} has not published its host keys, so it cannot be recognised. Try again once it has"
+                " booted."
             )
         time.sleep(2)
     # The guest wrote these, and they go into files that ssh reads.

@@ -66,8 +66,8 @@ def parse_version(written: str) -> Packages | Image | Runtime:
     if old := re.fullmatch(r"pytorch-(\d+)\.(\d+)", text):
         if (int(old[1]), int(old[2])) < (2, 1):
             raise BadInput(
-                f"{written} no longer exists: it named a runtime of the retired TPU Node design, and torch_xla before 2.1 "
-                "is not published for current Python. Use torch_xla==2.8.0, or an image of your own."
+                f"{written} no longer exists: it named a runtime of the retired TPU Node design, and torch_xla before"
+                " 2.1 is not published for current Python. Use torch_xla==2.8.0, or an image of your own."
             )
         text = f"torch-xla=={old[1]}.{old[2]}.*"
     if text.startswith("tpu-driver") or re.fullmatch(r"[12]\.\d+(\.\d+)?|nightly.*", text):

@@ -52,7 +52,10 @@ class GroupPool:
         if errors:
             return Seen(len(existing), running, classify(_distinct(errors)), calls=calls)
         if stopped := next((vm for vm in existing if vm["instanceStatus"] in ("TERMINATED", "STOPPED")), None):
-            message = f"Instance '{last(stopped['instance'])}' is {stopped['instanceStatus']}: it was preempted or lost its host."
+            message = (
+                f"Instance '{last(stopped['instance'])}' is {stopped['instanceStatus']}: it was preempted or lost its"
+                " host."
+            )
             return Seen(len(existing), running, Refusal("preempted", Reach.ZONE, message), is_over=True, calls=calls)
         return Seen(len(existing), running, calls=calls)
 

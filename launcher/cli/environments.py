@@ -52,7 +52,8 @@ def plan(call: Invocation, environment: str, comment: str | None) -> None:
     call.display.phase("")
     call.result = review.public()
     call.say(
-        f"{render.terraform_text(review)}\n\n==== {opened.name}{' (simulated)' * call.is_simulated} ====\n{render.summary_text(review)}"
+        f"{render.terraform_text(review)}\n\n==== {opened.name}{' (simulated)' * call.is_simulated}"
+        f" ====\n{render.summary_text(review)}"
     )
     if comment:
         Path(comment).write_text(render.comment(review, call.is_simulated), "utf-8", errors="replace")
@@ -112,7 +113,8 @@ def destroy(call: Invocation, environment: str, yes: bool) -> None:
     opened = _open(call, environment)
     if not yes:
         print(
-            f"This ends every cluster of {opened.name}, and removes its networks and identities. Type its name to go on: ",
+            f"This ends every cluster of {opened.name}, and removes its networks and identities. Type its name to go"
+            " on: ",
             end="",
             file=sys.stderr,
             flush=True,

@@ -57,7 +57,8 @@ def ssh(
     call.result = {"name": context.name, "ssh_exit_code": code}
     if code == 255:
         call.display.note(
-            "ssh could not log in. A new key takes some seconds to arrive, and the tunnel needs roles/iap.tunnelResourceAccessor."
+            "ssh could not log in. A new key takes some seconds to arrive, and the tunnel needs"
+            " roles/iap.tunnelResourceAccessor."
         )
     return Exit.JOB_FAILED if code else Exit.DONE
 

@@ -75,7 +75,8 @@ def start(call: Invocation, scenario: Scenario, folder: Path | None = None) -> N
 def start_for(call: Invocation, request: Request, file: str) -> None:
     if request.job and request.hardware.nodes > MAX_PROCESSES:
         raise BadInput(
-            f"The simulator runs a job on at most {MAX_PROCESSES} nodes. Lower node_count, or rehearse the search with `up`."
+            f"The simulator runs a job on at most {MAX_PROCESSES} nodes. Lower node_count, or rehearse the search with"
+            " `up`."
         )
     start(call, read_scenario(call, file) if file else rehearsal(request))
 

@@ -54,7 +54,8 @@ class Session:
         if endpoint or token:
             if not (token and endpoint.startswith(("http://", "https://"))):
                 raise BadInput(
-                    "Set both LAUNCHER_ENDPOINT (a URL) and LAUNCHER_TOKEN, as `launcher sim serve` prints them, or neither."
+                    "Set both LAUNCHER_ENDPOINT (a URL) and LAUNCHER_TOKEN, as `launcher sim serve` prints them, or"
+                    " neither."
                 )
             return cls(google.oauth2.credentials.Credentials(token), endpoint.rstrip("/"))
         if token := os.environ.get("GOOGLE_OAUTH_ACCESS_TOKEN", "").strip():

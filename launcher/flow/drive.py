@@ -161,7 +161,8 @@ class Driver:
         History(self.context.bucket, record.request.hardware.name).remember(attempt)
         if sum(earlier.outcome == "preempted" for earlier in record.attempts) > MAX_RECOVERIES:
             raise JobFailed(
-                f"{loss} That is more than {MAX_RECOVERIES} losses, so the launcher gives up. Try on-demand or flex-start."
+                f"{loss} That is more than {MAX_RECOVERIES} losses, so the launcher gives up. Try on-demand or"
+                " flex-start."
             )
         self.progress.note("Searching again. The job will restart with the same LAUNCHER_OUTPUT.")
 
@@ -188,7 +189,10 @@ class Driver:
             # The signal may have come between the record and the orders.
             self.channel.send_orders(self.record.check, self.record.job)
             raise error
-        why = f"The launcher lost touch with the job: {error}\nThe job goes on. Follow it with: {self.record.request.cluster.command('attach')}"
+        why = (
+            f"The launcher lost touch with the job: {error}\nThe job goes on. Follow it with:"
+            f" {self.record.request.cluster.command('attach')}"
+        )
         raise teardown.may_be_billing(self.record.request.cluster, Leftovers([], why, False), self.record) from error
 
     def _give_up(self, error: BaseException) -> None:

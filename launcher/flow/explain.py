@@ -58,7 +58,8 @@ def terms(record: Record) -> list[str]:
     if at_once > 1:
         cost = price and price * (at_once - 1) * _LOSER_MINUTES / 60
         lines.append(
-            f"Racing {at_once} candidates: losers that are granted too bill until released, {dollars(cost)} if all take {_LOSER_MINUTES} minutes."
+            f"Racing {at_once} candidates: losers that are granted too bill until released, {dollars(cost)} if all take"
+            f" {_LOSER_MINUTES} minutes."
         )
     return lines
 

@@ -121,7 +121,8 @@ class Applier:
                 moved.append(step.name)
         if moved:
             raise Blocked(
-                f"The saved plan is stale: {', '.join(sorted(set(moved)))} changed since. Nothing was applied. Run: make plan ENV={self.environment.name}"
+                f"The saved plan is stale: {', '.join(sorted(set(moved)))} changed since. Nothing was applied. Run:"
+                f" make plan ENV={self.environment.name}"
             )
 
     def _refuse_disruption(self, step: Step, allowed: bool) -> bool:
@@ -132,7 +133,8 @@ class Applier:
         why = disruption(context, context.records.require(), step, self.environment.specs[step.name].parsed.request)
         if why and not allowed:
             raise Blocked(
-                f"{step.name} was not changed: {why}. To do that anyway: make apply ENV={self.environment.name} ALLOW_DISRUPTION=1"
+                f"{step.name} was not changed: {why}. To do that anyway: make apply ENV={self.environment.name}"
+                " ALLOW_DISRUPTION=1"
             )
         return why is not None
 
@@ -183,7 +185,8 @@ class Applier:
         """Apply the saved plan to a cluster that is up. True if the cluster had to be ended instead."""
         if not context.lease.acquire():
             raise Blocked(
-                f"{step.name} was not changed: a launcher is working on it. Stop that one, which detaches, and apply again."
+                f"{step.name} was not changed: a launcher is working on it. Stop that one, which detaches, and apply"
+                " again."
             )
         try:
             record = context.records.require()

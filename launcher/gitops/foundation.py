@@ -38,7 +38,8 @@ class FoundationRoot:
     def require_bucket(self) -> None:
         if not self.has_bucket():
             raise Blocked(
-                f"The bucket {self.bucket.url} does not exist yet. Make it with: make bootstrap ENV={self.environment.name}"
+                f"The bucket {self.bucket.url} does not exist yet. Make it with: make bootstrap"
+                f" ENV={self.environment.name}"
             )
 
     def plan(self, active: bool = True) -> tuple[Plan, int]:

@@ -36,7 +36,8 @@ class Checkov:
         )
         if program is None:
             raise Blocked(
-                "checkov is not installed. Use `make plan`, which installs it; or `pipx install checkov`, or set LAUNCHER_CHECKOV."
+                "checkov is not installed. Use `make plan`, which installs it; or `pipx install checkov`, or set"
+                " LAUNCHER_CHECKOV."
             )
         self._folder = tempfile.TemporaryDirectory()
         command = [
@@ -82,7 +83,10 @@ class Checkov:
         if report["summary"]["parsing_errors"] or not ours:
             raise Blocked(f"checkov could not read a plan or load the policy's rules: {errors[-1000:]}")
         for check in failed:
-            line = f"{Path(check['file_path']).stem}: {check['check_id']} ({check['check_name']}) fails for {check['resource_address']}"
+            line = (
+                f"{Path(check['file_path']).stem}: {check['check_id']} ({check['check_name']}) fails for"
+                f" {check['resource_address']}"
+            )
             (verdict.violations if check in ours else verdict.advisories).append(line)
         return verdict
 
@@ -117,7 +121,10 @@ def price_violations(billing: list[Step], policy: Policy) -> list[str]:
         if step.usd_per_hour is None
     ]
     total = sum(step.usd_per_hour or 0 for step in billing)
-    over = f"max_hourly_usd: {', '.join(step.name for step in billing)} would cost ${total:,.2f} an hour, over the cap of ${cap:,.2f}"
+    over = (
+        f"max_hourly_usd: {', '.join(step.name for step in billing)} would cost ${total:,.2f} an hour, over the cap of"
+        f" ${cap:,.2f}"
+    )
     return unknown + [over] * (total > cap)
 
 

@@ -34,7 +34,8 @@ def decide(environment: str, spec: Spec | None, record: Record | None) -> tuple[
     if record is None or record.environment != environment:
         if record and record.is_live:
             raise Blocked(
-                f"{spec.file}: the name {request.name} is in use by a cluster from outside {environment}. Choose another."
+                f"{spec.file}: the name {request.name} is in use by a cluster from outside {environment}. Choose"
+                " another."
             )
         return "launch", "its file is new"
     same_job, same_machines = record.request.same_job(request), record.request.same_machines(request)

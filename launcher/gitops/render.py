@@ -20,7 +20,8 @@ def summary_text(review: Review) -> str:
     for step in review.steps:
         lines += _step_lines(step)
     lines.append(
-        f"checkov: {review.checks_passed} checks passed, {len(review.advisories)} advisories, {len(review.violations)} policy violations"
+        f"checkov: {review.checks_passed} checks passed, {len(review.advisories)} advisories, {len(review.violations)}"
+        " policy violations"
     )
     lines += [f"  advisory: {text}" for text in review.advisories] + [f"  POLICY: {text}" for text in review.violations]
     return "\n".join(lines)
@@ -57,7 +58,8 @@ def _step_lines(step: Step) -> list[str]:
     if step.terraform:
         worst = dollars(step.worst_case_usd) if step.worst_case_usd else "unbounded or unknown"
         lines.append(
-            f"  {step.hardware}, {dollars(step.usd_per_hour)} an hour; worst case {worst}; {step.terraform.changes} Terraform changes"
+            f"  {step.hardware}, {dollars(step.usd_per_hour)} an hour; worst case {worst}; {step.terraform.changes}"
+            " Terraform changes"
         )
     lines += [
         f"  {rank}. {candidate}, {dollars(candidate.usd_per_hour)} an hour"

@@ -164,7 +164,8 @@ def _torch(torch: Json, gpus: list[Json], expected: Expected) -> list[Finding]:
             Finding(
                 "fail",
                 "torch",
-                f'{name} is a CPU-only build. Install a CUDA build; if the job does not use torch, set "doctor": false.',
+                f'{name} is a CPU-only build. Install a CUDA build; if the job does not use torch, set "doctor":'
+                " false.",
             )
         ]
     cuda = _version(torch["cuda"])[:2]
@@ -175,7 +176,8 @@ def _torch(torch: Json, gpus: list[Json], expected: Expected) -> list[Finding]:
                 Finding(
                     "fail",
                     "torch",
-                    f"torch.cuda.is_available() is False in {name}. Does the image replace LD_LIBRARY_PATH or hide the GPUs?",
+                    f"torch.cuda.is_available() is False in {name}. Does the image replace LD_LIBRARY_PATH or hide the"
+                    " GPUs?",
                 )
             )
         elif torch.get("kernel_error"):
@@ -221,17 +223,22 @@ def _cuda(cuda: Version, torch: Json, gpu: Json) -> Iterator[Finding]:
         kind == "sm" and number // 10 == architecture // 10 and number <= architecture for kind, number in built
     ):
         has_ptx = any(kind == "compute" and number <= architecture for kind, number in built)
-        text = f"This torch has no kernels for sm_{architecture}{', and will compile them slowly at start' * has_ptx}. Use a build that has."
+        text = (
+            f"This torch has no kernels for sm_{architecture}{', and will compile them slowly at start' * has_ptx}. Use"
+            " a build that has."
+        )
         yield Finding("warn" if has_ptx else "fail", "kernels", text)
     if driver < floor:
         yield Finding(
             "fail",
             "driver",
-            f"CUDA {_shown(cuda)} needs driver {floor[0]} or later, and this is {gpu['driver']}. Set a newer boot.driver, or use an older CUDA.",
+            f"CUDA {_shown(cuda)} needs driver {floor[0]} or later, and this is {gpu['driver']}. Set a newer"
+            " boot.driver, or use an older CUDA.",
         )
     elif driver < _DRIVER_FOR_ALL_FEATURES.get(cuda, ()):
         yield Finding(
             "warn",
             "driver",
-            f"Driver {gpu['driver']} lacks some features of CUDA {_shown(cuda)}. Driver {_DRIVER_FOR_ALL_FEATURES[cuda][0]} has them all.",
+            f"Driver {gpu['driver']} lacks some features of CUDA {_shown(cuda)}. Driver"
+            f" {_DRIVER_FOR_ALL_FEATURES[cuda][0]} has them all.",
         )

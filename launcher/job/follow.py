@@ -18,8 +18,9 @@ def watching_for_sockets(record: Record, progress: Progress) -> Sink:
     """Passes output on, and warns once if NCCL says that it has fallen back to plain TCP."""
     hardware = record.request.hardware
     warning = (
-        f"NCCL IS USING PLAIN SOCKETS, not {hardware.fabric_name.upper()}: traffic between nodes runs at a third of the speed "
-        f"or less. The image's own NCCL may shadow Google's plugin. Test with: {record.request.cluster.command('doctor')} --nccl"
+        f"NCCL IS USING PLAIN SOCKETS, not {hardware.fabric_name.upper()}: traffic between nodes runs at a third of the"
+        " speed or less. The image's own NCCL may shadow Google's plugin. Test with:"
+        f" {record.request.cluster.command('doctor')} --nccl"
     )
     ends: dict[int, bytes] = {}
 

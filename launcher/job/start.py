@@ -58,7 +58,8 @@ def await_check_in(
             node = silent[0] if silent else record.nodes[checked.index(False)]
             what = "never checked in" if silent else "never became ready"
             raise JobFailed(
-                f"Node {node.rank} ({node.name}) {what}, in {describe_duration(waited)}.\n{silent_node.explain(google, record, node)}"
+                f"Node {node.rank} ({node.name}) {what}, in"
+                f" {describe_duration(waited)}.\n{silent_node.explain(google, record, node)}"
             )
         time.sleep(0.3)
 
@@ -75,7 +76,8 @@ def examine(channel: Channel) -> list[str]:
 
     def said(level: str) -> list[str]:
         return [
-            f"{'Every node' if len(where) == len(record.nodes) else 'Node ' + ', '.join(map(str, where[:10]))}: {finding.message}"
+            f"{'Every node' if len(where) == len(record.nodes) else 'Node ' + ', '.join(map(str, where[:10]))}:"
+            f" {finding.message}"
             for finding, where in ranks.items()
             if finding.level == level
         ]

@@ -111,7 +111,10 @@ def _notebook(request: Json, google: Google) -> Json:
     if request["image"] is None:
         return {"command": [software.jupyter(), *options]}
     containers.pull(request["image"], google)
-    start = 'python3 -m jupyterlab --version || python3 -m pip install jupyterlab; exec python3 -m jupyterlab --allow-root "$@"'
+    start = (
+        "python3 -m jupyterlab --version || python3 -m pip install jupyterlab; exec python3 -m jupyterlab --allow-root"
+        ' "$@"'
+    )
     command = ["/bin/sh", "-c", start, "jupyter", *options]
     return {
         "command": [

@@ -24,7 +24,8 @@ def capture(ports: Sequence[int], milliseconds: int, destination: Folder, node: 
     port = next(filter(_is_listening, ports), None)
     if port is None:
         raise Failure(
-            'no profiler is listening. In the job, call jax.profiler.start_server(int(os.environ["LAUNCHER_PROFILER_PORT"]))'
+            "no profiler is listening. In the job, call"
+            ' jax.profiler.start_server(int(os.environ["LAUNCHER_PROFILER_PORT"]))'
         )
     names = []
     with tempfile.TemporaryDirectory(dir=STATE) as folder:

@@ -97,7 +97,12 @@ class Accounts:
         made = next((item for item in self.items.values() if item.get("email") == email), None)
         if made is None and email.startswith(("missing@", "deleted@")):
             raise Refusal(404, "NOT_FOUND", f"Unknown service account {email}")
-        return made or {"name": call.path, "email": email, "uniqueId": numeric_id(email)}
+        return made or {
+            "name": call.path,
+            "projectId": call.args["projectsId"],
+            "email": email,
+            "uniqueId": numeric_id(email),
+        }
 
     def create_pool(self, call: Call) -> Json:
         name = call.args.get("workloadIdentityPoolId") or call.args["workloadIdentityPoolProviderId"]

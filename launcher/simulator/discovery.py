@@ -89,6 +89,8 @@ class Api:
             return [self.clean(item, schema["items"], f"{where}[]") for item in value if item is not None]
         if isinstance(value, dict):
             return self._clean_object(value, schema, where)
+        if "enum" in schema and self.name == "compute" and str(value).upper() in schema["enum"]:
+            value = str(value).upper()  # Google takes any case here: SkyPilot's working TCPX launch sends "gVNIC"
         if value != "" and value not in schema.get("enum", [value]):
             raise Breach(f"Invalid value at '{where}': \"{value}\"")
         if value and "pattern" in schema and not re.fullmatch(schema["pattern"], str(value)):
@@ -108,7 +110,7 @@ class Api:
                 continue
             cleaned = self.clean(item, rule, f"{where}.{key}")
             # Compute Engine drops empty objects; elsewhere one can be a choice, as in `"spot": {}`.
-            if cleaned != [] and (cleaned != {} or self.name != "compute"):
+            if cleaned != [] and (cleaned != {} or self.name != "compute" or "properties" not in schema):
                 kept[key] = cleaned
         return kept
 

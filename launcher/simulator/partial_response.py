@@ -33,7 +33,7 @@ def _select(value: Any, tree: Json) -> Any:
     if not tree or not isinstance(value, dict):
         return value
     return {
-        key: _select(item, tree.get(key, tree.get("*", {})))
+        key: _select(item, tree[key if key in tree else "*"])
         for key, item in value.items()
         if key in tree or "*" in tree
     }

@@ -121,7 +121,8 @@ def job_warnings(data: dict[str, Any], hardware: Hardware) -> list[str]:
     if gpus % ranks:
         fits = [str(nodes) for nodes in range(1, MAX_NODES + 1) if nodes * hardware.gpus % ranks == 0][:3]
         warnings.append(
-            f"tensor_parallel x pipeline_parallel is {ranks} ranks, which does not divide the {gpus} GPUs of {hardware}. "
+            f"tensor_parallel x pipeline_parallel is {ranks} ranks, which does not divide the {gpus} GPUs of"
+            f" {hardware}. "
             + (f"A node_count of {', '.join(fits)} would fit." if fits else "No node_count fits: lower one of the two.")
         )
     if tensor and heads and heads % tensor:

@@ -224,7 +224,10 @@ def _explain(text: str, error: ValueError) -> str:
     if error.pos >= len(text):
         return f"it is not valid JSON: it stops short, after {text[-30:]!r}. A closing brace or quote is missing."
     near = text[max(error.pos - 25, 0) : error.pos + 25]
-    return f"it is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, near {near!r}. Correct it there."
+    return (
+        f"it is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, near {near!r}. Correct it"
+        " there."
+    )
 
 
 def _parse_yaml(text: str, document: Document) -> Any:

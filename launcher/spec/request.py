@@ -164,5 +164,8 @@ def _guess_why(arguments: Sequence[str], forms: Sequence[tuple[str, ...]]) -> st
         return "\nThe shell split a JSON argument at its spaces. Put 'single quotes' around it, or pass @file.json."
     if any(len(form) == len(arguments) + 1 for form in forms):
         missing = "PROJECT" if "/" in arguments[0] else "One argument"
-        return f"\n{missing} seems to be missing: an empty variable such as $PROJECT_ID shifts the rest. Check that it is set."
+        return (
+            f"\n{missing} seems to be missing: an empty variable such as $PROJECT_ID shifts the rest. Check that it is"
+            " set."
+        )
     return ""

@@ -56,9 +56,10 @@ class State:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             age = describe_duration(max(self.bucket.now() - datetime.fromisoformat(info["Created"]).timestamp(), 0))
         raise Blocked(
-            f"The Terraform state is locked by {info.get('Who', 'someone')} ({info.get('Operation', 'unknown operation')}), "
-            f"for {age} now. If that run is over, unlock it with `terraform force-unlock {stored.generation}`, or: "
-            f"gcloud storage rm {shlex.quote(f'{self.bucket.url}/{self._lock}')}"
+            f"The Terraform state is locked by {info.get('Who', 'someone')}"
+            f" ({info.get('Operation', 'unknown operation')}), for {age} now. If that run is over, unlock it with"
+            f" `terraform force-unlock {stored.generation}`, or: gcloud storage rm"
+            f" {shlex.quote(f'{self.bucket.url}/{self._lock}')}"
         )
 
     @contextlib.contextmanager

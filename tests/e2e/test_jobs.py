@@ -27,7 +27,10 @@ WAIT_FOR_FILE = (
 
 def test_every_node_gets_its_place_and_the_users_text_unchanged(cloud):
     google = cloud(zones=room(A))
-    code = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ), open(os.environ['LAUNCHER_JOB_FILE'], encoding='utf-8').read(), open(os.environ['LAUNCHER_HOSTFILE']).read()]))"
+    code = (
+        "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ), open(os.environ['LAUNCHER_JOB_FILE'],"
+        " encoding='utf-8').read(), open(os.environ['LAUNCHER_HOSTFILE']).read()]))"
+    )
     job = {
         "command": [sys.executable, "-c", code, *HOSTILE],
         "env": {f"V{n}": text for n, text in enumerate(HOSTILE)},
@@ -66,7 +69,10 @@ def test_odd_output_is_passed_on_whole_and_kept_after_teardown(cloud):
 
 def test_one_failing_node_ends_the_job_everywhere_after_its_restarts(cloud):
     google = cloud(zones=room(A))
-    code = "import os, sys, time\nif os.environ['NODE_RANK'] == '1': print('try', os.environ['LAUNCHER_RESTART']); sys.exit(7)\ntime.sleep(600)"
+    code = (
+        "import os, sys, time\nif os.environ['NODE_RANK'] == '1': print('try', os.environ['LAUNCHER_RESTART']);"
+        " sys.exit(7)\ntime.sleep(600)"
+    )
     done = google.job(python_job(code, restarts=1), SMALL).expect(1)
     assert re.search(
         r"Node 1 \(train-\w+\) failed. It exited with code 7. Its last lines:\n  try 0\n  try 1$", done.json["message"]

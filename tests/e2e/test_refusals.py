@@ -174,7 +174,8 @@ def test_five_vpcs_do_not_fit_a_new_project_and_the_way_out_works(cloud):
 def test_a_failed_terraform_init_stops_with_its_message(cloud, tmp_path):
     terraform = tmp_path / "terraform"
     terraform.write_text(
-        '#!/bin/sh\necho "$1" >>"$0.calls"\necho \'Error: storage.NewClient() failed: could not find default credentials\'\nexit 1\n'
+        '#!/bin/sh\necho "$1" >>"$0.calls"\necho \'Error: storage.NewClient() failed: could not find default'
+        " credentials'\nexit 1\n"
     )
     terraform.chmod(0o755)
     google = cloud(zones=room(A))

@@ -152,7 +152,10 @@ def test_top_reads_v2s_eight_cores_through_tpu_info(cloud):
     with metrics_server(cores=8, chips=4) as (port, stop):
         google = cloud(zones=room(B), node={"env": {"TPU_RUNTIME_METRICS_PORTS": str(port)}})
         google.up(V3 | {"accelerator_type": "v2-8"}).expect(0)
-        hold = "import os, sys, time; held = open(os.environ['NODE_ROOT'] + '/dev/accel1'); print(os.getpid(), flush=True); time.sleep(600)"
+        hold = (
+            "import os, sys, time; held = open(os.environ['NODE_ROOT'] + '/dev/accel1'); print(os.getpid(),"
+            " flush=True); time.sleep(600)"
+        )
         holder = google.start("exec", NAME, "--", "python3", "-c", hold).until("[0] ")
         pid = int(re.search(r"\[0\] (\d+)", holder.text)[1])
         (node,) = google.run("top", NAME, "--json").expect(0).json["nodes"]
@@ -183,13 +186,18 @@ def test_set_version_switches_every_host_or_none(cloud, tmp_path):
     def versions():
         return [
             line[4:]
-            for line in google.run("exec", NAME, "--", "python", "-c", "import tiny; print(tiny.VERSION)")
-            .expect(0)
-            .out.splitlines()
+            for line in (
+                google.run("exec", NAME, "--", "python", "-c", "import tiny; print(tiny.VERSION)")
+                .expect(0)
+                .out.splitlines()
+            )
         ]
 
     assert versions() == ["1.0"] * 4
-    hold = "import os, time; held = open(os.environ['NODE_ROOT'] + '/dev/vfio/0'); print('holding', flush=True); time.sleep(600)"
+    hold = (
+        "import os, time; held = open(os.environ['NODE_ROOT'] + '/dev/vfio/0'); print('holding', flush=True);"
+        " time.sleep(600)"
+    )
     stray = google.start("exec", NAME, "--node", "3", "--", "python3", "-c", hold).until("holding")
     untouched = google.run("set-version", NAME, "tiny==1.0", "--restart", "ifNeeded", "--json").expect(0).json
     assert (untouched["restarted"], stray.process.poll()) == (False, None)

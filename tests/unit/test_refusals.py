@@ -61,7 +61,10 @@ def test_real_errors(case, form):
         (
             {
                 "code": "UNSUPPORTED_OPERATION",
-                "message": "Spot virtual machines with termination action set to DELETE cannot be used with Managed Instance Groups.",
+                "message": (
+                    "Spot virtual machines with termination action set to DELETE cannot be used with Managed Instance"
+                    " Groups."
+                ),
             },
             "config",
             "PROJECT",

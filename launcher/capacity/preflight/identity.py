@@ -35,7 +35,10 @@ def identity_warnings(google: Google, request: Request, account: str | None) -> 
     )
     member, warnings = f"serviceAccount:{account}", []
     if in_project is not None and in_bucket is not None and not _holds(member, _STORAGE, in_project, in_bucket):
-        fix = f"gcloud storage buckets add-iam-policy-binding gs://{bucket} --member={member} --role=roles/storage.objectUser"
+        fix = (
+            f"gcloud storage buckets add-iam-policy-binding gs://{bucket} --member={member}"
+            " --role=roles/storage.objectUser"
+        )
         warnings.append(
             f"The nodes' identity seems to have no role on the bucket, and would never get its job. Run: {fix}"
         )
@@ -43,7 +46,8 @@ def identity_warnings(google: Google, request: Request, account: str | None) -> 
         role = "roles/compute.instanceAdmin.v1" if request.hardware.machine_type else "roles/tpu.admin"
         fix = f"gcloud projects add-iam-policy-binding {request.project} --member={member} --role={role}"
         warnings.append(
-            f"The nodes' identity seems unable to release its own machines if the launcher dies; they would only power off. Run: {fix}"
+            "The nodes' identity seems unable to release its own machines if the launcher dies; they would only power"
+            f" off. Run: {fix}"
         )
     return warnings
 

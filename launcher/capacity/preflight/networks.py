@@ -83,7 +83,8 @@ def existing_networks(google: Google, request: Request) -> Existing:
         ids = sorted(path_of(subnet["selfLink"]) for subnet in _in_network(subnets, name))
         if not profile.endswith("-vpc-roce") or len(ids) < request.hardware.fabric.rdma_nics:
             raise Blocked(
-                f"{name} is not a RoCE network with eight subnets. Name another, or drop rdma_networks to have one made."
+                f"{name} is not a RoCE network with eight subnets. Name another, or drop rdma_networks to have one"
+                " made."
             )
         existing.rdma_subnetworks[last(profile).removesuffix("-vpc-roce")] = ids
     return existing

@@ -35,7 +35,8 @@ def _candidates(google: Google, request: Request, reference: str, offer: str) ->
         if not places:
             where = f"{' or '.join(named_zones)} of " if named_zones else ""
             raise Blocked(
-                f"There is no reservation {name} in {where}the project {owner}. For a shared one, write projects/OWNER/reservations/{name}."
+                f"There is no reservation {name} in {where}the project {owner}. For a shared one, write"
+                f" projects/OWNER/reservations/{name}."
             )
     candidates = []
     for zone, held in places.items():
@@ -54,7 +55,8 @@ def _check_fit(held: Json, request: Request) -> None:
     machine_type = held.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")
     if machine_type not in (None, request.hardware.machine_type):
         raise Blocked(
-            f"A mismatch: the reservation {held['name']} is for {machine_type}, not {request.hardware.name}. Change one of them."
+            f"A mismatch: the reservation {held['name']} is for {machine_type}, not {request.hardware.name}. Change one"
+            " of them."
         )
     if held and not held.get("specificReservationRequired"):
         raise Blocked(

@@ -1,10 +1,14 @@
 """Compute Engine's list calls: filters, pages and aggregation."""
 
 import re
+from collections.abc import Callable
 
 from launcher.simulator.wire import Call, Json, invalid, page, relative
 
-_TERM = re.compile(r"""\s*(\w+)\s*(\seq\s|\sne\s|!=|=)\s*(?:"([^"]*)"|'([^']*)'|(\S+))\s*""")
+Test = Callable[[Json], bool]
+_TOKEN = re.compile(
+    r"""(?P<field>[-\w.]+)\s*(?P<operator>\seq\s|\sne\s|!=|=)\s*(?P<value>"[^"]*"|'[^']*'|[^\s()]+)|[()]|[^\s()]+"""
+)
 
 
 def listed(items: list[Json], call: Call, page_size: int) -> Json:
@@ -24,20 +28,42 @@ def aggregated(items: list[Json], call: Call, page_size: int) -> Json:
 
 
 def _filtered(items: list[Json], expression: str) -> list[Json]:
-    expression = expression.strip()
-    if not expression:
+    if not expression.strip():
         return items
-    terms = re.split(r"\)+\s*(?:AND)?\s*\(+", expression.strip("()")) if expression[0] == "(" else [expression]
-    for term in terms:
-        parsed = _TERM.fullmatch(term)
-        labelled = re.fullmatch(r"\s*labels\.([-\w]+)\s*=\s*\"?([-\w]*)\"?\s*", term)
-        if labelled:
-            items = [item for item in items if item.get("labels", {}).get(labelled[1]) == labelled[2]]
-        elif parsed:
-            name, operator, value = parsed[1], parsed[2].strip(), parsed[3] or parsed[4] or parsed[5] or ""
-            pattern = re.compile(value if operator in ("eq", "ne") else re.escape(value))
-            wanted = operator in ("eq", "=")
-            items = [item for item in items if bool(pattern.fullmatch(str(item.get(name, "")))) == wanted]
-        else:
-            raise invalid("filter", expression, "Invalid list filter expression.")
-    return items
+    try:
+        tokens = list(_TOKEN.finditer(expression))
+        test = _all_of(tokens)
+        if tokens:
+            raise ValueError
+    except (ValueError, IndexError, re.error):
+        raise invalid("filter", expression, "Invalid list filter expression.") from None
+    return [item for item in items if test(item)]
+
+
+def _all_of(tokens: list[re.Match[str]]) -> Test:
+    """In Google's filters, OR binds tighter than AND, and AND may be left out."""
+    groups = [[_one(tokens)]]
+    while tokens and tokens[0][0] != ")":
+        joint = tokens.pop(0)[0] if tokens[0][0] in ("AND", "OR") else "AND"
+        groups += [[]] * (joint == "AND")
+        groups[-1].append(_one(tokens))
+    return lambda item: all(any(test(item) for test in group) for group in groups)
+
+
+def _one(tokens: list[re.Match[str]]) -> Test:
+    token = tokens.pop(0)
+    if token[0] == "(":
+        test = _all_of(tokens)
+        tokens.pop(0)
+        return test
+    if token["field"] is None:
+        raise ValueError
+    operator, value = token["operator"].strip(), token["value"].strip("\"'")
+    pattern = re.compile(value if operator in ("eq", "ne") else re.escape(value))
+    outer, _, inner = token["field"].partition(".")
+
+    def matches(item: Json) -> bool:
+        found = item.get(outer, {}).get(inner, "") if inner else item.get(outer, "")
+        return bool(pattern.fullmatch(str(found))) == (operator in ("eq", "="))
+
+    return matches

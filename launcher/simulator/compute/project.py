@@ -186,8 +186,9 @@ class Projects:
         base = f"projects/{network.project}"
         link = f"{base}/global/networks/{network.name}"
         bodies: dict[str, Json] = {link: {"mtu": network.mtu, "autoCreateSubnetworks": network.name == "default"}}
-        for rule, sources in (("internal", "10.0.0.0/8"), ("ssh", "0.0.0.0/0")):
-            allowed = [{"IPProtocol": "tcp", "ports": ["22"] if rule == "ssh" else ["0-65535"]}]
+        for rule, sources in (("internal", "10.128.0.0/9"), ("ssh", "0.0.0.0/0")):
+            ports = {"tcp": "22"} if rule == "ssh" else {"tcp": "0-65535", "udp": "0-65535"}
+            allowed = [{"IPProtocol": protocol, "ports": [span]} for protocol, span in ports.items()]
             firewall = {"network": link, "sourceRanges": [sources], "allowed": allowed}
             bodies[f"{base}/global/firewalls/{network.name}-allow-{rule}"] = firewall
         for region, block in network.subnets.items():

@@ -1,0 +1,1 @@
+"""`make bench`. Every figure here is simulated."""

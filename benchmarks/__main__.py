@@ -1,0 +1,9 @@
+import sys
+
+from benchmarks import capacity, logs, scale, start_up
+
+PARTS = {"start-up": start_up.main, "scale": scale.main, "logs": logs.main, "capacity": capacity.main}
+
+for name in sys.argv[1:] or PARTS:
+    print(f"\n## {name} (simulated)\n", flush=True)
+    PARTS[name]()
