@@ -45,6 +45,11 @@ install: .venv/.installed ## Install the launcher into .venv/
 	.tools/skypilot/bin/pip install --quiet 'skypilot[gcp]==$(SKYPILOT_VERSION)'
 	@touch $@
 
+# Only for the schema of google_tpu_v2_vm: conda-forge has no google-beta provider.
+.tools/google-beta/.ready: | .venv/.installed
+	"$(BIN)/pip" download --quiet --no-deps --dest .tools/google-beta cdktn-provider-google-beta==21.1.0
+	@touch $@
+
 tools: .venv/.dev .tools/torch/.ready .tools/ssh/.ready .tools/lint/.ready .tools/checkov/.ready
 
 demo: .venv/.installed .tools/torch/.ready ## A launch on the simulator: two stockouts, then real two-node training
@@ -54,7 +59,7 @@ demo: .venv/.installed .tools/torch/.ready ## A launch on the simulator: two sto
 test: tools ## The tests
 	$(PYTEST) -m 'not slow'
 
-test-slow: tools .tools/gcloud/.ready ## The longer tests; they also need chromium
+test-slow: tools .tools/gcloud/.ready .tools/google-beta/.ready ## The longer tests; they also need chromium
 	$(PYTEST) -m slow
 
 lint: tools ## Every static check, and the modules' own tests

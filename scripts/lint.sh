@@ -38,7 +38,7 @@ CKV_SKIP_PACKAGE_UPDATE_CHECK=true .tools/checkov/bin/checkov --quiet --compact 
 
 for program in "$terraform" tofu; do
   for folder in "$scratch"/modules/*/ "$scratch"/terraform/{cluster,foundation}/; do
-    # conda-forge has no google-beta provider; tests/slow checks that module against the provider's schema.
+    # conda-forge has no google-beta provider; `make test-slow` checks that module against the provider's schema.
     [[ "$folder" == */tpu-vm/ ]] && continue
     say "${program##*/} validate and test: ${folder#"$scratch"/}"
     rm -rf "$folder/.terraform" "$folder/.terraform.lock.hcl"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.harness import NAME, A, B, Cloud, eventually
 
 EAST = ["us-east5-a", "us-east5-b"]
-# The first zone refuses and the second grants. Only the first route makes its own network: the others' would be the same.
+# The first zone refuses and the second grants. Only the first route makes its own network.
 ROUTES = {
     "gpu": ({"machine_type": "g2-standard-4", "node_count": 2, "zones": [A, B]}, {A: 1, B: 9}, 2),
     "flex-start": (

@@ -1,4 +1,4 @@
-"""`make fuzz`: mutates real samples and feeds them to the spec reader and the error classifier. Only BadInput may come out."""
+"""`make fuzz`: feeds mutated samples to the spec reader and the error classifier. Only BadInput may come out."""
 
 import contextlib
 import json
@@ -32,7 +32,39 @@ PIECES = [
     b"---\n",
     b"%YAML 1.1\n",
 ]
-VALUES = [None, True, 0, -1, 2, 1e308, 2.5, 10**40, "", " ", "x", "none", "\ud800", "\0", "\xb2", "v6e-16", "v3-8", "n1-standard-8", "flex-start", "1h", "us-east4-a", "default", "projects/a/reservations/b", [], [[]], ["a", 1], {}, {"a": None}, {"\ud800": "\ud800"}, {"name": 3}, {"subnets": "a,b"}]  # fmt: skip
+VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    2,
+    1e308,
+    2.5,
+    10**40,
+    "",
+    " ",
+    "x",
+    "none",
+    "\ud800",
+    "\0",
+    "\xb2",
+    "v6e-16",
+    "v3-8",
+    "n1-standard-8",
+    "flex-start",
+    "1h",
+    "us-east4-a",
+    "default",
+    "projects/a/reservations/b",
+    [],
+    [[]],
+    ["a", 1],
+    {},
+    {"a": None},
+    {"\ud800": "\ud800"},
+    {"name": 3},
+    {"subnets": "a,b"},
+]
 KEYS = [*Infra.model_fields, *Steering.model_fields, "tensor_parallel", "heads", "Zone", "\ud800", ""]
 ERROR_KEYS = ["code", "message", "reason", "status", "errors", "errorDetails", "details", "zonesAvailable"]
 

@@ -1,4 +1,4 @@
-"""A small Compute Engine on a virtual clock, under the real pools, search and lease: hours of it run in milliseconds."""
+"""A small Compute Engine on a virtual clock, under the real pools, search and lease."""
 
 import random
 from dataclasses import dataclass, field

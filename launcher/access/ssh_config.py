@@ -42,7 +42,6 @@ def config_for(context: Context, record: Record, nodes: Sequence[Node]) -> tuple
         login = prepare_login(context.google, place, key, user)
         tunnel = [
             gcloud,
-            *["alpha"] * bool(place.tpu),
             "compute",
             "start-iap-tunnel",
             login.tunnel_name,

@@ -11,11 +11,7 @@ _LIBTPU = (f"--find-links={_BUCKETS}/libtpu-releases/index.html", f"--find-links
 _JAX_NIGHTLY = (
     "--prerelease=allow",
     "--index=https://us-python.pkg.dev/ml-oss-artifacts-published/jax/simple/",
-    *_LIBTPU,
-)
-_TORCH_NIGHTLY = ("--prerelease=allow", "--index=https://download.pytorch.org/whl/nightly/cpu", *_LIBTPU)
-_XLA_NIGHTLY = (
-    f"torch_xla[tpu] @ {_BUCKETS}/pytorch-xla-releases/wheels/tpuvm/torch_xla-2.9.0.dev-cp312-cp312-linux_x86_64.whl"
+    f"--find-links={_BUCKETS}/jax-releases/libtpu_releases.html",
 )
 _TENSORFLOW = (f"--find-links={_BUCKETS}/libtpu-tf-releases/index.html",)
 _FORMS = "Write jax==X, torch_xla==X, tensorflow==X, jax-nightly, any PACKAGE==X, or an image's full name."
@@ -97,5 +93,8 @@ def _nightly(name: str) -> Packages:
     if name in ("jax", "tpu-driver"):
         return Packages("jax", None, ("jax", "jaxlib", "libtpu", "requests"), _JAX_NIGHTLY)
     if name in ("pytorch", "torch-xla"):
-        return Packages("torch-xla", None, (_XLA_NIGHTLY, "torch"), _TORCH_NIGHTLY)
+        raise BadInput(
+            "pytorch-nightly no longer exists: torch_xla's last nightly build does not work with today's nightly torch."
+            " Use its last release, torch_xla==2.9.0, or an image of your own."
+        )
     return Packages("tf-nightly-tpu", None, ("tf-nightly-tpu",), ("--prerelease=allow", *_TENSORFLOW))

@@ -42,7 +42,7 @@ def candidate_for(infra: Infra, zone: str, way: Provisioning) -> Candidate:
 def in_order(
     candidates: list[Candidate], infra: Infra, history: Mapping[str, Sighting], advice: Mapping[str, float], now: float
 ) -> list[Candidate]:
-    """Within each way of buying. A fresh refusal goes last; otherwise the user's own order is kept where they gave one."""
+    """Within each way of buying. A fresh refusal goes last; otherwise an order that the user gave is kept."""
     nodes = Hardware.of(infra).nodes
 
     def rank(candidate: Candidate) -> tuple[float, ...]:

@@ -57,7 +57,7 @@ class TpuNodePool:
             )
         if node["state"] == "READY":
             return Seen(self.hosts, [f"{self.name}-w-{worker}" for worker in range(self.hosts)])
-        return Seen()
+        return Seen(0 if node["state"] == "CREATING" else self.hosts)
 
     def release(self) -> Releasing:
         try:

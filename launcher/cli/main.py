@@ -99,118 +99,263 @@ def command(
         made.collect_usage_pieces = lambda ctx: ["[OPTIONS]", usage]  # type: ignore[method-assign]
 
 
-# fmt: off
 command(
-    cli, "run", "launches.run",
+    cli,
+    "run",
+    "launches.run",
     "Get machines, run a job, release them. The default.\n\nJOB and INFRA are JSON text, @path or @gs://path. "
     "The original launcher's form also works: PROJECT IMAGE BUCKET ID DATA WORKSPACE JOB INFRA.",
     "run my-project IMAGE gs://my-bucket @job.json @infra.json",
-    arguments, simulate,
+    arguments,
+    simulate,
     click.option("--keep", is_flag=True, help="Keep the machines after the job, for the next launch."),
     click.option("--detach", is_flag=True, help="Return once the job has started."),
-    replace, strict, usage="PROJECT IMAGE BUCKET JOB INFRA",
+    replace,
+    strict,
+    usage="PROJECT IMAGE BUCKET JOB INFRA",
 )
 command(
-    cli, "plan", "launches.plan", "Show checks, candidates, price and plan; create nothing.",
+    cli,
+    "plan",
+    "launches.plan",
+    "Show checks, candidates, price and plan; create nothing.",
     "plan my-project IMAGE gs://my-bucket @job.json @infra.json",
-    arguments, simulate, strict, usage="PROJECT IMAGE BUCKET JOB INFRA",
+    arguments,
+    simulate,
+    strict,
+    usage="PROJECT IMAGE BUCKET JOB INFRA",
 )
 command(
-    cli, "up", "launches.up", "Get machines and keep them until `down` or max_run.", "up my-project gs://my-bucket @infra.json",
-    arguments, simulate, replace, strict, usage="PROJECT BUCKET INFRA",
+    cli,
+    "up",
+    "launches.up",
+    "Get machines and keep them until `down` or max_run.",
+    "up my-project gs://my-bucket @infra.json",
+    arguments,
+    simulate,
+    replace,
+    strict,
+    usage="PROJECT BUCKET INFRA",
 )
-command(cli, "attach", "launches.attach", "Follow a run to its end; resume it if need be.", "attach train --bucket my-bucket", name, bucket)
+command(
+    cli,
+    "attach",
+    "launches.attach",
+    "Follow a run to its end; resume it if need be.",
+    "attach train --bucket my-bucket",
+    name,
+    bucket,
+)
 command(cli, "status", "runs.status", "Say where a run stands.", "status train --bucket my-bucket", name, bucket)
 command(
-    cli, "logs", "runs.logs", "Print every node's log, also after teardown.", "logs train --follow --node 0 --bucket my-bucket",
-    name, bucket, node, click.option("--follow", "-f", is_flag=True, help="Go on until the job ends."),
+    cli,
+    "logs",
+    "runs.logs",
+    "Print every node's log, also after teardown.",
+    "logs train --follow --node 0 --bucket my-bucket",
+    name,
+    bucket,
+    node,
+    click.option("--follow", "-f", is_flag=True, help="Go on until the job ends."),
 )
 command(
-    cli, "down", "runs.down", "Stop the bill and remove a cluster.", "down train --bucket my-bucket",
-    name, bucket, click.option("--project", help="Where to look if the record is lost."),
+    cli,
+    "down",
+    "runs.down",
+    "Stop the bill and remove a cluster.",
+    "down train --bucket my-bucket",
+    name,
+    bucket,
+    click.option("--project", help="Where to look if the record is lost."),
 )
 command(cli, "list", "runs.list_runs", "List the runs in a bucket.", "list --bucket my-bucket", bucket)
 command(
-    cli, "gc", "runs.gc", "Find, and with --yes remove, what has no live run.", "gc --bucket my-bucket --yes",
+    cli,
+    "gc",
+    "runs.gc",
+    "Find, and with --yes remove, what has no live run.",
+    "gc --bucket my-bucket --yes",
     bucket,
     click.option("--yes", is_flag=True, help="Remove what is found."),
     click.option("--project", multiple=True, help="Look here too, besides the projects of the records."),
     click.option("--prune-logs", metavar="AGE", help="Also logs of ended runs older than this, such as 30d."),
 )
 command(
-    cli, "report", "report.report", "Write a run's story as one HTML page.", "report train --bucket my-bucket",
-    name, bucket, click.option("--output", "-o", metavar="FILE", help="Default: NAME-report.html."),
+    cli,
+    "report",
+    "report.report",
+    "Write a run's story as one HTML page.",
+    "report train --bucket my-bucket",
+    name,
+    bucket,
+    click.option("--output", "-o", metavar="FILE", help="Default: NAME-report.html."),
 )
 command(
-    cli, "exec", "nodes.execute", "Run a command on every node.", "exec train --bucket my-bucket -- nvidia-smi -L",
-    name, remote_command, bucket, node, click.option("--container", is_flag=True, help="Inside the running job's container."),
+    cli,
+    "exec",
+    "nodes.execute",
+    "Run a command on every node.",
+    "exec train --bucket my-bucket -- nvidia-smi -L",
+    name,
+    remote_command,
+    bucket,
+    node,
+    click.option("--container", is_flag=True, help="Inside the running job's container."),
 )
 command(
-    cli, "ssh", "nodes.ssh", "Log in to a node, or start a notebook on it.", "ssh train --node 1 --bucket my-bucket",
-    name, remote_command, bucket, click.option("--node", type=int, default=0, metavar="N", help="Its rank. Default: 0."),
+    cli,
+    "ssh",
+    "nodes.ssh",
+    "Log in to a node, or start a notebook on it.",
+    "ssh train --node 1 --bucket my-bucket",
+    name,
+    remote_command,
+    bucket,
+    click.option("--node", type=int, default=0, metavar="N", help="Its rank. Default: 0."),
     click.option("--notebook", is_flag=True, help="Start Jupyter and forward its port."),
-    click.option("--port", type=click.IntRange(1, 65535), default=8888, metavar="N", help="The notebook's port. Default: 8888."), image,
+    click.option(
+        "--port", type=click.IntRange(1, 65535), default=8888, metavar="N", help="The notebook's port. Default: 8888."
+    ),
+    image,
 )
 command(
-    cli, "ssh-config", "nodes.ssh_config", "Print a Host entry a node, for ssh and VS Code.", "ssh-config train --install --bucket my-bucket",
-    name, bucket, click.option("--install", is_flag=True, help="Save them, and add one Include line to ~/.ssh/config."),
+    cli,
+    "ssh-config",
+    "nodes.ssh_config",
+    "Print a Host entry a node, for ssh and VS Code.",
+    "ssh-config train --install --bucket my-bucket",
+    name,
+    bucket,
+    click.option("--install", is_flag=True, help="Save them, and add one Include line to ~/.ssh/config."),
 )
 command(
-    cli, "top", "nodes.top", "Show each chip's memory and duty cycle.", "top train --watch --bucket my-bucket",
-    name, bucket, click.option("--watch", is_flag=True, help="Refresh until Ctrl-C."),
+    cli,
+    "top",
+    "nodes.top",
+    "Show each chip's memory and duty cycle.",
+    "top train --watch --bucket my-bucket",
+    name,
+    bucket,
+    click.option("--watch", is_flag=True, help="Refresh until Ctrl-C."),
 )
 command(
-    cli, "doctor", "nodes.doctor", "Check GPUs, driver, network, CUDA and NCCL.", "doctor train --nccl --bucket my-bucket",
-    click.argument("name", required=False), bucket, image,
+    cli,
+    "doctor",
+    "nodes.doctor",
+    "Check GPUs, driver, network, CUDA and NCCL.",
+    "doctor train --nccl --bucket my-bucket",
+    click.argument("name", required=False),
+    bucket,
+    image,
     click.option("--nccl", is_flag=True, help="Also measure an all-reduce across the nodes."),
     click.option("--local", is_flag=True, help="Check this machine instead."),
 )
 command(
-    cli, "profile", "nodes.profile", "Capture a trace from the running JAX job.", "profile train --seconds 5 --bucket my-bucket",
-    name, bucket, node, click.option("--seconds", type=click.FloatRange(0.1, 600), default=3, metavar="S", help="Default: 3."),
-    click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Default: $LAUNCHER_PROFILER_PORT of the job, else 9999."),
+    cli,
+    "profile",
+    "nodes.profile",
+    "Capture a trace from the running JAX job.",
+    "profile train --seconds 5 --bucket my-bucket",
+    name,
+    bucket,
+    node,
+    click.option("--seconds", type=click.FloatRange(0.1, 600), default=3, metavar="S", help="Default: 3."),
+    click.option(
+        "--port",
+        type=click.IntRange(1, 65535),
+        metavar="N",
+        help="Default: $LAUNCHER_PROFILER_PORT of the job, else 9999.",
+    ),
 )
 command(
-    cli, "set-version", "nodes.set_version", "Switch framework or image, and keep the machines.",
+    cli,
+    "set-version",
+    "nodes.set_version",
+    "Switch framework or image, and keep the machines.",
     "set-version train jax==0.10.2 --restart if-needed --bucket my-bucket",
-    name, click.argument("version"), bucket,
-    click.option("--restart", default="always", metavar="always|if-needed", help="Default: always, which also frees held chips."),
+    name,
+    click.argument("version"),
+    bucket,
+    click.option(
+        "--restart", default="always", metavar="always|if-needed", help="Default: always, which also frees held chips."
+    ),
     click.option("--recreate", is_flag=True, help="Allow a change of runtime version, which destroys the TPU."),
 )
 command(
-    cli, "schema", "launches.schema", "Print a spec's JSON Schema, for editors.", "schema infra",
+    cli,
+    "schema",
+    "launches.schema",
+    "Print a spec's JSON Schema, for editors.",
+    "schema infra",
     click.argument("spec", type=click.Choice(["infra", "job", "scenario"])),
 )
 
 env = click.Group("env", help="Plan and apply environments.\n\n\b\nExample:\n  launcher env plan dev")
 cli.add_command(env)
 environment = click.argument("environment", metavar="ENV")
-command(env, "bootstrap", "environments.bootstrap", "Make the foundation, with the bucket for its state.", "env bootstrap staging", environment)
 command(
-    env, "plan", "environments.plan", "Show and save what `apply` would do.", "env plan dev",
-    environment, click.option("--comment", metavar="FILE", help="Also write it as Markdown for a pull request."),
+    env,
+    "bootstrap",
+    "environments.bootstrap",
+    "Make the foundation, with the bucket for its state.",
+    "env bootstrap staging",
+    environment,
 )
 command(
-    env, "apply", "environments.apply", "Apply the saved plan, and launch.", "env apply dev",
+    env,
+    "plan",
+    "environments.plan",
+    "Show and save what `apply` would do.",
+    "env plan dev",
+    environment,
+    click.option("--comment", metavar="FILE", help="Also write it as Markdown for a pull request."),
+)
+command(
+    env,
+    "apply",
+    "environments.apply",
+    "Apply the saved plan, and launch.",
+    "env apply dev",
     environment,
     click.option("--allow-disruption", is_flag=True, help="Even if that deletes machines of a cluster that stays."),
     click.option("--detach", is_flag=True, help="Return once the jobs have started."),
 )
-command(env, "drift", "environments.drift", "Exit 1 if the cloud differs from what was applied.", "env drift dev", environment)
+command(
+    env,
+    "drift",
+    "environments.drift",
+    "Exit 1 if the cloud differs from what was applied.",
+    "env drift dev",
+    environment,
+)
 command(env, "gc", "environments.gc", "Remove what has no live run.", "env gc dev", environment)
 command(
-    env, "destroy", "environments.destroy", "Remove every cluster and the foundation; asks first.", "env destroy dev",
-    environment, click.option("--yes", is_flag=True, help="Do not ask."),
+    env,
+    "destroy",
+    "environments.destroy",
+    "Remove every cluster and the foundation; asks first.",
+    "env destroy dev",
+    environment,
+    click.option("--yes", is_flag=True, help="Do not ask."),
 )
 
-sim = click.Group("sim", help="The local stand-in for Google Cloud.\n\n\b\nExample:\n  launcher sim serve --scenario examples/demo/scenario.json")
+sim = click.Group(
+    "sim",
+    help=(
+        "The local stand-in for Google Cloud.\n\n\b\nExample:\n  launcher sim serve --scenario"
+        " examples/demo/scenario.json"
+    ),
+)
 cli.add_command(sim)
 command(
-    sim, "serve", "simulation.serve", "Serve on loopback until SIGTERM.", "sim serve --scenario examples/demo/scenario.json",
+    sim,
+    "serve",
+    "simulation.serve",
+    "Serve on loopback until SIGTERM.",
+    "sim serve --scenario examples/demo/scenario.json",
     click.option("--scenario", metavar="FILE", help="Default: every zone has room."),
     click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any free one."),
 )
-# fmt: on
 
 
 def main() -> None:

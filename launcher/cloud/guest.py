@@ -17,7 +17,7 @@ class Place:
 
 def guest_attributes(google: Google, place: Place, namespace: str) -> dict[str, str]:
     if place.tpu:
-        body = {"queryPath": namespace, "workerIds": [str(place.worker)]}
+        body = {"workerIds": [str(place.worker)]}
         reply = unless_missing(
             lambda: google.tpu.call(
                 "projects.locations.nodes.getGuestAttributes", name=place.tpu, body=body, seconds=10
@@ -29,4 +29,5 @@ def guest_attributes(google: Google, place: Place, namespace: str) -> dict[str, 
         found = unless_missing(
             lambda: google.compute.call("instances.getGuestAttributes", queryPath=namespace, seconds=10, **where)
         )
-    return {item["key"]: item["value"] for item in (found or {}).get("queryValue", {}).get("items", [])}
+    items = (found or {}).get("queryValue", {}).get("items", [])
+    return {item["key"]: item["value"] for item in items if f"{item.get('namespace')}/".startswith(namespace)}

@@ -65,7 +65,7 @@ def acquire(context: Context, record: Record, workspace: Workspace) -> None:
     context.records.save(record)
     context.channel(record).send_orders(record.check)
     if record.staging == "begun":
-        # Terraform died, so its state is not to be trusted. What was asked for is whole, though: see that through first.
+        # Terraform died, so its state is not to be trusted. What was asked for is whole: see that through first.
         if _search(context, record, [], None):
             return
         context.progress.phase("Removing what the interrupted launch had staged")
@@ -118,7 +118,7 @@ def _search(context: Context, record: Record, candidates: list[Candidate], stagi
         _record_win(context, record, winner)
     search.drain()
     if winner and staging:
-        staging.wait()
+        staging.wait(context.lease.check)
         record.staging = "done" if staging.is_done else "begun"
         if staging.failure:
             context.warn(

@@ -51,14 +51,14 @@ class Context:
         try:
             return self.pool(record, record.held).look().running
         except CloudError as error:
-            return [] if error.status == 404 and "/instances/" not in error.refusal.message else None
+            return [] if _is_gone(error) else None
 
     def holds_nothing(self, record: Record) -> bool:
         """Whether Google confirms that the held machines no longer exist."""
         try:
             return record.held is None or not self.pool(record, record.held).look().held
         except CloudError as error:
-            return error.status == 404
+            return _is_gone(error)
 
     def job_has_wound_down(self, record: Record) -> bool:
         """Whether no more output can come, for a job that no launcher follows."""
@@ -75,3 +75,8 @@ class Context:
             if lost
             else None
         )
+
+
+def _is_gone(error: CloudError) -> bool:
+    """The whole group, not just one VM of it."""
+    return error.status == 404 and "/instances/" not in error.refusal.message

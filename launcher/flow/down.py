@@ -2,7 +2,9 @@
 
 import contextlib
 
-from launcher.errors import Blocked, Exit
+from launcher.cloud.bucket import Conflict
+from launcher.cloud.retry import CloudError
+from launcher.errors import Blocked, Exit, MayBeBilling
 from launcher.flow import teardown
 from launcher.flow.context import Context
 from launcher.flow.drive import record_verdict
@@ -15,10 +17,13 @@ from launcher.store.record import Record
 
 def down(context: Context, project: str | None = None) -> Record | None:
     """None if there is no record to show for it."""
-    with contextlib.suppress(Damaged):
-        context.records.load()  # one from a newer release is refused before its launcher is fenced out
-    was_held = not context.lease.acquire()
-    if was_held:
+    try:
+        with contextlib.suppress(Damaged):
+            context.records.load()  # one from a newer release is refused before its launcher is fenced out
+    except CloudError as error:
+        _without_bucket(context, project, error)
+        return None
+    if not context.lease.acquire():
         context.lease.seize()
     try:
         try:
@@ -30,7 +35,7 @@ def down(context: Context, project: str | None = None) -> Record | None:
         if record is None:
             _without_record(context, project, is_damaged=False)
         elif record.is_live:
-            end_run(context, record, after_rival=was_held)
+            end_run(context, record)
         elif left := Sweep(context.google, record.request.cluster, teardown.tpu_zones(record)).run():
             raise teardown.may_be_billing(record.request.cluster, left, record)
         return record
@@ -38,7 +43,7 @@ def down(context: Context, project: str | None = None) -> Record | None:
         context.lease.release()
 
 
-def end_run(context: Context, record: Record, after_rival: bool = False) -> None:
+def end_run(context: Context, record: Record) -> None:
     """The caller holds the lease."""
     try:
         teardown.shrink(context, record)
@@ -51,8 +56,11 @@ def end_run(context: Context, record: Record, after_rival: bool = False) -> None
             record.message = "The cluster was released before its job ended." * record.job_pending
             if job:
                 job.ended_at = context.bucket.now()
-        record.keep = False
-        if after_rival:
+        record.keep = record.job_pending = False
+        # Recorded, so that nobody resumes it and takes the loss of its machines for a preemption.
+        with contextlib.suppress(CloudError, Conflict):
+            context.records.save(record)
+        if context.lease.was_seized:
             teardown.await_other_terraform(context)
             # It may have recorded, and asked for, one more before it noticed.
             latest = context.records.load() or record
@@ -64,6 +72,23 @@ def end_run(context: Context, record: Record, after_rival: bool = False) -> None
         ) from None
 
 
+def _without_bucket(context: Context, project: str | None, error: CloudError) -> None:
+    if project is None:
+        raise MayBeBilling(
+            f"{error}\nSo {context.name} MAY STILL BE BILLING, at a price that only its record has. "
+            f"This needs no bucket: {Cluster('', context.bucket.url, context.name).command('down')} --project PROJECT"
+        )
+    context.progress.warn(f"{error} Going by the marks on the resources instead.")
+    _sweep_by_mark(context, project)
+
+
+def _sweep_by_mark(context: Context, project: str) -> None:
+    cluster = Cluster(project, context.bucket.url, context.name)
+    context.progress.phase("Removing the cluster")
+    if left := Sweep(context.google, cluster, teardown.every_tpu_zone()).run():
+        raise teardown.may_be_billing(cluster, left, None)
+
+
 def _without_record(context: Context, project: str | None, is_damaged: bool) -> None:
     entry = context.bucket.entry(context.records.paths.record)
     project = project or (entry.metadata.get("project") if entry else None) or _project_in_state(context)
@@ -71,10 +96,7 @@ def _without_record(context: Context, project: str | None, is_damaged: bool) -> 
         if is_damaged:
             raise Blocked("Its project is not known either. Name it: add --project PROJECT.")
         return
-    cluster = Cluster(project, context.bucket.url, context.name)
-    context.progress.phase("Removing the cluster")
-    if left := Sweep(context.google, cluster, teardown.every_tpu_zone()).run():
-        raise teardown.may_be_billing(cluster, left, None)
+    _sweep_by_mark(context, project)
     teardown.forget_state(context)
     context.bucket.delete(context.records.paths.record)
 

@@ -10,7 +10,7 @@ from launcher.errors import Blocked, Exit, JobFailed, LauncherError, MayBeBillin
 from launcher.flow import teardown
 from launcher.flow.acquire import acquire, release_losers
 from launcher.flow.context import Context
-from launcher.flow.signals import Interrupted
+from launcher.flow.signals import SIGNALS, Interrupted
 from launcher.flow.workspace import Workspace
 from launcher.job.channel import Verdict
 from launcher.job.follow import Follower, describe, watching_for_sockets
@@ -83,7 +83,11 @@ class Driver:
             )
         record.state = "ready"
         self.context.records.save(record)
-        self.channel.send_orders(record.check, assign=True)
+        self._send_orders(assign=True)
+
+    def _send_orders(self, job: JobRun | None = None, assign: bool = False) -> None:
+        self.context.lease.confirm()
+        self.channel.send_orders(self.record.check, job, assign)
 
     def _reader(self) -> LogReader:
         names = [node.name for node in self.record.nodes]
@@ -97,7 +101,7 @@ class Driver:
         record, context = self.record, self.context
         if record.job is None:
             self.progress.phase("Waiting for the nodes to boot, pull the image and check themselves")
-            self.channel.send_orders(record.check, assign=self._was_kept)
+            self._send_orders(assign=self._was_kept)
             await_check_in(context.google, self.channel, record.check, self._reader(), self.progress, self._find_loss)
             risks = examine(self.channel)
             if risks and self._strict:
@@ -109,12 +113,26 @@ class Driver:
                 write_original_files(context.bucket, record)
             names = [node.name for node in record.nodes]
             self._reader().rerank(names)
-            record.jobs.append(JobRun(id=record.check, nodes=names, started_at=time.time()))
-            record.state, record.keep = "running", record.keep_after_job
-            context.records.save(record)
+            if self._was_kept and not record.keep_after_job:
+                self._send_orders()  # unassigned, they release themselves if we die before the job's own orders
+            self._record_start(JobRun(id=record.check, nodes=names, started_at=time.time()))
         assert record.job
-        self.channel.send_orders(record.check, record.job)
+        self._send_orders(record.job)
         return record.job
+
+    def _record_start(self, job: JobRun) -> None:
+        """The job counts as started only once the bucket says so."""
+        record, keep = self.record, self.record.keep
+        SIGNALS.shield()
+        record.jobs.append(job)
+        record.state, record.keep = "running", record.keep_after_job
+        try:
+            self.context.records.save(record)
+        except BaseException:
+            record.jobs.pop()
+            record.keep = keep
+            raise
+        SIGNALS.unshield()
 
     def _find_loss(self) -> str | None:
         self.context.lease.check()
@@ -139,6 +157,7 @@ class Driver:
             job.ended_at, job.verdict = time.time(), verdict.model_dump()
             raise MachinesLost(describe(verdict, job))
         record_verdict(record, job, verdict)
+        self._was_kept = record.keep
         try:
             self._end()
         finally:
@@ -170,7 +189,7 @@ class Driver:
         record, context = self.record, self.context
         if record.keep and record.held and not self._has_expired():
             context.records.save(record)
-            return self.channel.send_orders(record.check, assign=True)
+            return self._send_orders(assign=True)
         record.keep = False
         try:
             teardown.shrink(context, record)
@@ -187,7 +206,7 @@ class Driver:
         """A running job never dies of the launcher's troubles."""
         if isinstance(error, Interrupted):
             # The signal may have come between the record and the orders.
-            self.channel.send_orders(self.record.check, self.record.job)
+            self._send_orders(self.record.job)
             raise error
         why = (
             f"The launcher lost touch with the job: {error}\nThe job goes on. Follow it with:"
@@ -212,7 +231,7 @@ class Driver:
                 if isinstance(error, Interrupted)
                 else Exit.JOB_FAILED
             )
-        # A cancelled launch keeps only machines that it did not buy. One whose job could not start keeps what it was told to.
+        # A cancelled launch keeps only machines that it did not buy. One whose job could not start obeys --keep.
         record.keep = self._was_kept or (record.keep and isinstance(error, JobFailed))
         if record.keep and record.state == "released":
             record.state = "ready"

@@ -106,48 +106,49 @@ def _await_lease(context: Context, request: Request, options: Options) -> Record
     """Returns None once the lease is ours, or else the record of the same launch, followed to its end."""
     while not context.lease.acquire():
         record = _live_record(context, request)
-        is_same = (
-            record
-            and record.request.same_machines(request)
-            and (request.job is None or record.request.same_job(request))
-        )
         if options.replace:
             context.lease.seize()
             return None
-        if record and is_same and not has_settled(record):
-            holder = context.lease.holder()
-            context.progress.phase(
-                f"Attached to {request.name}, which {holder.who if holder else 'another launcher'} is running"
-            )
-            got_lease, logs = False, LogFollower(context, first_job=len(record.jobs) - bool(record.job))
-
-            def is_done(latest: Record) -> bool:
-                return has_settled(latest) or ((options.detach or request.job is None) and latest.state == "running")
-
-            def should_stop(latest: Record) -> bool:
-                nonlocal got_lease
-                got_lease = not is_done(latest) and context.lease.acquire()
-                return got_lease or is_done(latest)
-
-            record = watch(context, record, logs, should_stop)
-            # Its launcher may have finished, and let the lease go, since we last read the record.
-            record = context.record = context.records.require() if got_lease else record
-            if not is_done(record) and got_lease:
-                context.logs = logs.reader_of(record)
-                return None
-            logs.read(record, to_the_end=has_settled(record))
-            return record
-        # An `up` of the same machines is only waited for: the job can start on them.
-        if (
-            record
-            and not is_same
-            and (record.job_pending or not (has_settled(record) or record.request.same_machines(request)))
-            and record.exit_code is None
-        ):
-            raise _in_use(request, "another launcher is running a different job or infra")
+        if record and not has_settled(record):
+            if _is_same_launch(record, request) and record.state != "released":
+                return _look_on(context, record, request, options)
+            # An `up` of the same machines is only waited for: the job can start on them.
+            if record.exit_code is None and (record.job_pending or not record.request.same_machines(request)):
+                raise _in_use(request, "another launcher is running a different job or infra")
         context.progress.phase(f"Waiting for another launcher that is working on {request.name}")
         time.sleep(0.5)
     return None
+
+
+def _is_same_launch(record: Record, request: Request) -> bool:
+    same_work = record.request.same_job(request) if request.job else record.is_standing
+    return same_work and record.request.same_machines(request)
+
+
+def _look_on(context: Context, record: Record, request: Request, options: Options) -> Record | None:
+    """Follow another launcher's run of the same launch. None if its lease lapsed, and is ours now."""
+    holder = context.lease.holder()
+    context.progress.phase(
+        f"Attached to {request.name}, which {holder.who if holder else 'another launcher'} is running"
+    )
+    if options.keep and not record.keep_after_job:
+        context.progress.warn("--keep has no effect while that launcher lives: it was started without it.")
+    logs = LogFollower(context, first_job=len(record.jobs) - bool(record.job))
+
+    def is_done(latest: Record) -> bool:
+        if not _is_same_launch(latest, request):
+            raise Blocked(f"The job on {request.name} was replaced by another.")
+        return has_settled(latest) or ((options.detach or request.job is None) and latest.state == "running")
+
+    record = watch(context, record, logs, lambda latest: is_done(latest) or context.lease.acquire())
+    if not is_done(record):
+        # Its launcher may have finished, and let the lease go, since we last read the record.
+        record = context.record = context.records.require()
+    if not is_done(record):
+        context.logs = logs.reader_of(record)
+        return None
+    logs.read(record, to_the_end=has_settled(record))
+    return record
 
 
 def _live_record(context: Context, request: Request) -> Record | None:
@@ -164,10 +165,16 @@ def _reuses(context: Context, record: Record, request: Request, options: Options
     same_job = request.job is not None and record.request.same_job(request)
     is_ending = record.exit_code is not None and not record.keep
     job_is_over = not record.job_pending or bool(record.job and context.channel(record).final_verdict(record.job))
-    if same_machines and same_job and not options.replace and (record.job_pending or (is_ending and record.jobs)):
+    if (
+        same_machines
+        and same_job
+        and not options.replace
+        and (record.job_pending or (is_ending and record.jobs and record.state in ("succeeded", "failed")))
+    ):
         context.progress.note(f"Resuming {request.name}")
         if options.keep and not is_ending:
             record.keep = record.keep_after_job = True
+            context.records.save(record)
         return True
     is_spent = is_ending or (
         record.held is not None and job_is_over and (not record.keep or context.find_loss(record) is not None)
@@ -175,8 +182,8 @@ def _reuses(context: Context, record: Record, request: Request, options: Options
     if not is_spent and not options.replace:
         if not same_machines:
             raise _in_use(request, f"its {record.request.hardware} were launched with a different INFRA")
-        if request.job and not job_is_over:
-            raise _in_use(request, "it is running a different job")
+        if not job_is_over and (request.job or record.job is None):
+            raise _in_use(request, "it is running a different job" if record.job else "a launch of it was interrupted")
     if is_spent or not same_machines:
         context.progress.note(f"Ending the earlier run of {request.name}")
         end_run(context, record)
@@ -194,6 +201,8 @@ def _reuses(context: Context, record: Record, request: Request, options: Options
         if record.job:
             context.records.save(record)
             context.channel(record).send_orders(record.check, record.job)
+        else:
+            record.job_pending = False
     return True
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from launcher.errors import Blocked
 from launcher.flow.context import Context
 from launcher.job.logs import LogReader, Sink
 from launcher.store.record import Record
@@ -58,8 +59,7 @@ def watch(context: Context, record: Record, logs: LogFollower, should_stop: Call
         time.sleep(0.7)
         latest = context.records.require()
         if latest.run_id != record.run_id:
-            record.ended_at = record.ended_at or time.time()
-            return record
+            raise Blocked(f"That run of {context.name} has ended, and another has taken its name.")
         record = latest
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from launcher.capacity.preflight.checks import Preflight
 from launcher.cloud.bucket import ABSENT
 from launcher.cloud.services import Google
-from launcher.errors import Blocked, LauncherError
+from launcher.errors import Blocked, LauncherError, MayBeBilling
 from launcher.flow.context import Context
 from launcher.flow.down import down, end_run
 from launcher.flow.launch import Options, attach, launch
@@ -55,6 +55,7 @@ class Applier:
             outcomes |= {
                 step.name: self._try(step, allow_disruption) for step in review.steps if step.action == "remove"
             }
+            _raise_leaks(outcomes)
             self.root.apply(review.foundation)
             outcomes |= {
                 step.name: self._try(step, allow_disruption) for step in review.steps if step.action != "remove"
@@ -77,8 +78,13 @@ class Applier:
                 for name, record in records_of(self.root.bucket, self.environment).items()
                 if record.environment == self.environment.name
             ]
-            for name in names:
-                self._remove(name)
+            outcomes = {
+                name: self._try(Step(name=name, action="remove", why="the environment goes"), False) for name in names
+            }
+            _raise_leaks(outcomes)
+            for error in outcomes.values():
+                if isinstance(error, LauncherError):
+                    raise error
             if self.root.state.generation():
                 self.root.apply(summarise(*self.root.plan(active=False)), active=False)
         return names
@@ -127,10 +133,11 @@ class Applier:
 
     def _refuse_disruption(self, step: Step, allowed: bool) -> bool:
         """Whether the step, being allowed to, costs machines."""
-        if not (step.terraform and step.terraform.state_generation):
-            return False
         context = self._context(step.name)
-        why = disruption(context, context.records.require(), step, self.environment.specs[step.name].parsed.request)
+        record = context.records.load()
+        if not (step.terraform and record and record.is_live):
+            return False
+        why = disruption(context, record, step, self.environment.specs[step.name].parsed.request)
         if why and not allowed:
             raise Blocked(
                 f"{step.name} was not changed: {why}. To do that anyway: make apply ENV={self.environment.name}"
@@ -203,7 +210,7 @@ class Applier:
             self.progress.phase(f"Applying {step.terraform.changes} changes to {step.name}")
             with contextlib.closing(Workspace(context, SavedPlan(step.terraform.saved, is_first=False))) as workspace:
                 staging = workspace.stage(record)
-                staging.wait()
+                staging.wait(context.lease.check)
             if staging.failure:
                 raise staging.failure
             record.staging = "done"
@@ -211,3 +218,9 @@ class Applier:
             return False
         finally:
             context.lease.release()
+
+
+def _raise_leaks(outcomes: Outcomes) -> None:
+    """All of them together, and before any other fault can hide them."""
+    if leaks := [str(outcome) for outcome in outcomes.values() if isinstance(outcome, MayBeBilling)]:
+        raise MayBeBilling("\n".join(leaks))

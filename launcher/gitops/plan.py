@@ -50,7 +50,7 @@ def _plan(google: Google, environment: Environment, progress: Progress, checkov:
             error.args = (f"{spec.file}: {error}",)
             raise
         _fill(step, planned)
-        if record and planned.state_generation:
+        if record and record.is_live:
             step.disruption = disruption(context, record, step, request)
             if action == "none" and planned.terraform.changes:
                 step.why = "Terraform has something to mend"
@@ -83,6 +83,12 @@ def disruption(context: Context, record: Record, step: Step, request: Request) -
     if record.held is None or context.holds_nothing(record):
         return None
     old = record.request
+    if step.action == "launch":
+        return (
+            None
+            if old.same_machines(request)
+            else "its staging was interrupted, so it can change only by being made anew"
+        )
     if (old.hardware, old.infra.runtime_version, old.project) != (
         request.hardware,
         request.infra.runtime_version,

@@ -23,6 +23,7 @@ class Status(formats.Versioned):
     exit_code: int | None = None
     chunks: dict[str, int] = {}
     flushed: bool = False
+    heard_at: float | None = None  # not stored: the object's own time
 
 
 class Verdict(formats.Versioned):
@@ -70,13 +71,14 @@ class Channel:
         in_parallel(lambda entry: self.bucket.delete(entry.name), self.bucket.entries(self.paths.control))
 
     def statuses(self, nodes: list[str]) -> list[Status]:
-        listed = {
-            last(entry.name): entry.metadata.get("summary") for entry in self.bucket.entries(self.folder + "status/")
-        }
-        return [
-            formats.load(Status, text, f"The status of {name}") if (text := listed.get(name)) else Status()
-            for name in nodes
-        ]
+        listed = {last(entry.name): entry for entry in self.bucket.entries(self.folder + "status/")}
+
+        def status(name: str) -> Status:
+            said = formats.load(Status, listed[name].metadata.get("summary", ""), f"The status of {name}")
+            said.heard_at = listed[name].updated
+            return said
+
+        return [status(name) if name in listed else Status() for name in nodes]
 
     def facts(self, node: str) -> Json:
         stored = self.bucket.read(f"{self.folder}status/{node}")

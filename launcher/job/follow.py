@@ -11,6 +11,8 @@ from launcher.store.record import JobRun, Record
 
 _ASK_GOOGLE_SECONDS = 10
 _WIND_DOWN_SECONDS = 150  # for the other nodes to stop, counted from their last sign of progress
+_LONGEST_WIND_DOWN = 900
+_SILENT_SECONDS = 600
 _ON_SOCKETS = b"Using network Socket"
 
 
@@ -43,6 +45,7 @@ class Follower:
         self.streams = ["boot", f"job-{job.id}"]
         self.statuses: list[Status] = []
         self._tries_ended = 0
+        self._reading_since = time.time()
 
     def until_verdict(self, check: Callable[[], None]) -> Verdict:
         asked_google_at = 0.0
@@ -55,13 +58,16 @@ class Follower:
                 return self._wind_down(verdict, check)
             if is_due:
                 asked_google_at = time.time()
-                if loss := self._find_loss():
-                    self._channel.declare(self._job, Verdict(state="lost", restart=self._tries_ended, message=loss))
+                if verdict := self._own_verdict():
+                    self._channel.declare(self._job, verdict.model_copy(update={"restart": self._tries_ended}))
                     asked_google_at = 0
             time.sleep(0 if is_behind else 0.4)
 
     def _read(self) -> bool:
+        asked_at = time.time()
         self.statuses = self._channel.statuses(self._job.nodes)
+        if time.time() - asked_at > 3:  # the bucket was away, for the nodes too
+            self._reading_since = time.time()
         self._progress.nodes([status.phase for status in self.statuses])
         return self._logs.pump(self.streams, self.statuses)
 
@@ -75,40 +81,47 @@ class Follower:
             )
         return None
 
+    def _own_verdict(self) -> Verdict | None:
+        """For what the nodes cannot say of themselves: a lone node that hangs has no peer to notice."""
+        now, expires_at = self._channel.bucket.now(), self._channel.record.expires_at
+        if expires_at and now > expires_at:
+            return Verdict(state="expired", message="max_run is up.")
+        silence = max(patience(_SILENT_SECONDS), 30)
+        for name, status in zip(self._job.nodes, self.statuses, strict=True):
+            if min(now - (status.heard_at or now), time.time() - self._reading_since) > silence:
+                return Verdict(state="lost", node=name, message="It stopped reporting.")
+        loss = self._find_loss()
+        return Verdict(state="lost", message=loss) if loss else None
+
     def _wind_down(self, verdict: Verdict, check: Callable[[], None]) -> Verdict:
         """Let the nodes save and send their last. A crash may turn out to be the echo of a peer that was lost."""
-        moved_at, seen, asked_google_at = time.time(), self.statuses, 0.0
-        while time.time() - moved_at < max(patience(_WIND_DOWN_SECONDS), 5):
+        began = moved_at = asked_google_at = time.time()
+        seen: object = None
+        while (
+            time.time() - moved_at < max(patience(_WIND_DOWN_SECONDS), 5) and time.time() - began < _LONGEST_WIND_DOWN
+        ):
             check()
             self._read()
-            waiting = [
-                name
-                for name, s in zip(self._job.nodes, self.statuses, strict=True)
-                if not (s.job == self._job.id and s.phase == "ended" and s.flushed)
-            ]
+            waiting = {
+                name: status
+                for name, status in zip(self._job.nodes, self.statuses, strict=True)
+                if not (status.job == self._job.id and status.phase == "ended" and status.flushed)
+                and (verdict.state, verdict.message, verdict.node) != ("lost", "It stopped reporting.", name)
+            }
             if not waiting:
-                break
-            if self.statuses != seen:
-                moved_at, seen = time.time(), self.statuses
+                return verdict
+            signs = [(name, status.phase, status.chunks.get(self.streams[1])) for name, status in waiting.items()]
+            if signs != seen:
+                moved_at, seen = time.time(), signs
             if time.time() - max(asked_google_at, moved_at) > 2:
                 asked_google_at = time.time()
                 if loss := self._find_loss():
-                    echo = (
-                        verdict.state in ("failed", "stalled")
-                        and verdict.node not in waiting
-                        and not self._has_ended_itself(waiting)
-                    )
-                    return Verdict(state="lost", message=loss) if echo else verdict
+                    went_unheard = verdict.node not in waiting and any(s.exit_code is None for s in waiting.values())
+                    is_echo = verdict.state in ("failed", "stalled") and went_unheard
+                    return Verdict(state="lost", message=loss) if is_echo else verdict
             time.sleep(0.25)
+        self._progress.warn("Not every node confirmed the job's end, so the last lines of a log may be missing.")
         return verdict
-
-    def _has_ended_itself(self, waiting: list[str]) -> bool:
-        """Whether every missing node had reported an exit of its own before it went."""
-        return all(
-            status.exit_code is not None
-            for name, status in zip(self._job.nodes, self.statuses, strict=True)
-            if name in waiting
-        )
 
 
 def describe(verdict: Verdict, job: JobRun, lines: int = 15) -> str:

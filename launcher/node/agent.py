@@ -13,7 +13,7 @@ from .check import check
 from .errands import Errands
 from .google import Folder, Google, Refused
 from .job import Job
-from .machine import Failure, Json, Machine, metadata, patience, say
+from .machine import Failure, Json, Machine, metadata, patience, publish_host_keys, say
 from .release import Lifetime, Unassigned, job_is_wrapped_up, release
 from .reporter import Reporter
 
@@ -39,6 +39,7 @@ class Agent:
 
     def run(self) -> None:
         threading.Thread(target=self._sample_usage, daemon=True).start()
+        threading.Thread(target=_publish_host_keys, daemon=True).start()
         why = None
         while not why:
             try:
@@ -57,7 +58,8 @@ class Agent:
             self.job.expire(grace=left * 0.8)
         if left <= 0:
             return "max_run is up"
-        if not self.is_assigned and self.unassigned.is_cut_off():
+        is_idle = not self.is_assigned or not (self.orders["keep"] or (self.job and self.job.is_running))
+        if is_idle and self.unassigned.is_cut_off():
             return "the bucket cannot be reached"
         if self.job and self.job.ended_at and not self.orders["keep"] and job_is_wrapped_up(self.job, self.shared):
             return "the job has ended"
@@ -65,6 +67,7 @@ class Agent:
 
     def _step(self) -> str | None:
         control = self.shared.objects("control/")
+        self.unassigned.hear(self.is_assigned)
         self._read_orders(control.get("orders.json", {}).get("generation", ""))
         if self.orders and self.orders["check"] != self._checking:
             self._checking = self.orders["check"]
@@ -127,6 +130,14 @@ class Agent:
                     ]
                     sample = {"at": round(time.time(), 1), "duty_cycle": sum(duties) / len(duties) if duties else None}
                     self.reporter.log("usage").line(json.dumps(sample))
+
+
+def _publish_host_keys() -> None:
+    while True:
+        with contextlib.suppress(OSError, ValueError):
+            if publish_host_keys():
+                return
+        time.sleep(2)
 
 
 def main() -> None:

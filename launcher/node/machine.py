@@ -43,6 +43,19 @@ def metadata(path: str, put: str | None = None) -> str | None:
     return text if reply.status == 200 else None
 
 
+def publish_host_keys() -> bool:
+    """`launcher ssh` pins these. Container-Optimized OS does not publish them itself. False while there are none."""
+    files = [
+        file
+        for folder in ("etc/ssh", "mnt/stateful_partition/etc/ssh")
+        for file in (ROOT / folder).glob("ssh_host_*_key.pub")
+    ]
+    for file in files:
+        kind, key = file.read_text().split()[:2]
+        metadata(f"instance/guest-attributes/hostkeys/{kind}", put=key)
+    return bool(files)
+
+
 class Machine:
     def __init__(self) -> None:
         self.attributes: dict[str, str] = json.loads(metadata("instance/attributes/?recursive=true") or "{}")

@@ -43,12 +43,15 @@ class Unassigned:
         self._shared = shared
         self._wanted_at = self._heard_at = time.time()
 
+    def hear(self, is_assigned: bool) -> None:
+        """The bucket has answered."""
+        # If it had not for a while, the launcher could not renew its lease either.
+        if is_assigned or time.time() - self._heard_at > 5:
+            self._wanted_at = time.time()
+        self._heard_at = time.time()
+
     def is_abandoned(self, orders: Json) -> bool:
-        now = time.time()
-        if now - self._heard_at > 5:
-            self._wanted_at = now  # the launcher could not reach the bucket either
-        lease = self._shared.describe("lease.json")
-        self._heard_at = now
+        now, lease = time.time(), self._shared.describe("lease.json")
         # Orders that name other nodes mean that this one lost the race.
         if lease and _is_alive(lease) and not orders.get("nodes"):
             self._wanted_at = now

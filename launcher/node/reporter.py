@@ -6,9 +6,10 @@ import contextlib
 import json
 import threading
 import time
+import traceback
 
 from .google import Folder
-from .machine import STATE, Json, patience
+from .machine import STATE, Json, patience, say
 from .spool import Spool
 
 _HEARTBEAT_SECONDS = 15
@@ -38,7 +39,9 @@ class Reporter:
             try:
                 self._read_boot_log()
                 is_behind = self.run_id is not None and self._ship()
-            except OSError:
+            except Exception as error:  # whatever it is, a node that stops reporting counts as lost
+                if not isinstance(error, OSError):
+                    say(traceback.format_exc())
                 self.last_failure, is_behind = time.time(), False
                 time.sleep(1)
             time.sleep(0 if is_behind else 0.1)

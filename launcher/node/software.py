@@ -48,7 +48,9 @@ def build(folder: Path, requirements: Sequence[str], options: Sequence[str] = ()
     if not os.path.exists(uv):
         must([sys.executable, "-m", "pip", "install", "--quiet", "--target", str(STATE / "uv"), _UV], 600)
     env = {**os.environ, "UV_CACHE_DIR": str(STATE / "uv-cache"), "UV_PYTHON_INSTALL_DIR": str(STATE / "pythons")}
-    python = sys.executable if sys.version_info[:2] >= (3, 11) else "3.12"
+    # torch_xla needs a libpython that the loader can find, and before 2.8 has no build for 3.12.
+    needs_systems = any(requirement.lower().replace("_", "-").startswith("torch-xla") for requirement in requirements)
+    python = sys.executable if needs_systems or sys.version_info[:2] >= (3, 11) else "3.12"
     if not folder.exists():
         must([uv, "venv", "--quiet", "--python", python, str(folder)], 600, env)
     must(

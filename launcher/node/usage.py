@@ -23,7 +23,8 @@ except grpc.RpcError as error:
     if error.code() != grpc.StatusCode.UNAVAILABLE:
         raise
     usage = []
-print(json.dumps({"name": str(chip), "per_chip": chip.value.devices_per_chip, "gib": chip.value.hbm_gib, "usage": usage}))
+info = chip.value
+print(json.dumps({"name": str(chip), "per_chip": info.devices_per_chip, "gib": info.hbm_gib, "usage": usage}))
 """
 
 

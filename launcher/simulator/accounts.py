@@ -39,7 +39,7 @@ class Accounts:
             table |= {
                 prefix + "create": self.create_pool,
                 prefix + "get": self.get,
-                prefix + "delete": self.delete_pool,
+                prefix + "patch": self.patch_pool,
             }
         for owner in ("cloudresourcemanager.projects", "iam.projects.serviceAccounts", "storage.buckets"):
             table |= {f"{owner}.getIamPolicy": self.get_policy, f"{owner}.setIamPolicy": self.set_policy}
@@ -96,6 +96,8 @@ class Accounts:
         email = last(call.path)
         made = next((item for item in self.items.values() if item.get("email") == email), None)
         if made is None and email.startswith(("missing@", "deleted@")):
+            if call.args["projectsId"] == "-":
+                raise Refusal(403, "PERMISSION_DENIED", "Permission 'iam.serviceAccounts.get' denied on resource.")
             raise Refusal(404, "NOT_FOUND", f"Unknown service account {email}")
         return made or {
             "name": call.path,
@@ -110,9 +112,9 @@ class Accounts:
         pool["name"] = pool["name"].replace(f"/{call.args['projectsId']}/", f"/{PROJECT_NUMBER}/", 1)
         return {"name": f"{pool['name']}/operations/create", "done": True}
 
-    def delete_pool(self, call: Call) -> Json:
-        self.delete(call)
-        return {"name": f"{call.path}/operations/delete", "done": True}
+    def patch_pool(self, call: Call) -> Json:
+        self.get(call).update({"disabled": False} | call.body)
+        return {"name": f"{call.path}/operations/update", "done": True}
 
     def get(self, call: Call) -> Json:
         if call.path not in self.items:

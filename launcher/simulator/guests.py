@@ -54,9 +54,6 @@ class Guests:
     def boot(self, vm: Vm) -> None:
         if vm.status != "RUNNING" or "startup-script" not in vm.metadata:
             return
-        # As Google's guest agent does.
-        host_key = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + hashlib.sha256(vm.path.encode()).digest()
-        vm.guest_attributes.setdefault("hostkeys/ssh-ed25519", base64.b64encode(host_key).decode())
         vm.guest_attributes.setdefault("deviceInfo/hostname", vm.name)
         is_wanted = vm.peers <= _ALWAYS_BOOTED_UP_TO or "agent-worker-number" in vm.metadata or self._has_work(vm)
         if is_wanted and len(self.running) < MAX_PROCESSES:
@@ -147,12 +144,17 @@ class Guests:
             chips = number // generation["units_per_chip"] // vm.peers if vm.is_tpu_api_host else number
             device = "accel" if generation.get("runtime_version") == "tpu-ubuntu2204-base" else "vfio/"
             files |= {f"dev/{device}{chip}": "" for chip in range(chips)}
+        # Container-Optimized OS keeps its host keys here, and does not publish them.
+        host_key = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + hashlib.sha256(vm.path.encode()).digest()
+        files["mnt/stateful_partition/etc/ssh/ssh_host_ed25519_key.pub"] = (
+            f"ssh-ed25519 {base64.b64encode(host_key).decode()} root"
+        )
         for name, content in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(content)
 
     def _lay_out_programs(self, root: Path) -> None:
-        """Nothing else is on the VM's PATH, so a program that has no stand-in fails instead of touching this machine."""
+        """Nothing else is on the VM's PATH, so a program with no stand-in fails instead of touching this machine."""
         programs = root / "bin"
         shutil.rmtree(programs, ignore_errors=True)
         programs.mkdir()

@@ -45,6 +45,7 @@ class TpuGeneration(BaseModel):
     provisioning: list[str]
     usd_per_chip_hour: dict[str, float]
     zones: list[str]
+    region_price_factors: dict[str, float] = {}
     pod_zones: list[str] | None = None
     runtime_version: str | None = None
     machine_prefix: str | None = None

@@ -49,7 +49,8 @@ class Hardware:
         """For the whole cluster. Where a discount is not known, the on-demand price stands as the upper bound."""
         prices: dict[str, float] = {}
         if self.tpu:
-            prices = {way: price * self.tpu.chips for way, price in self.tpu.generation.usd_per_chip_hour.items()}
+            factor = self.tpu.generation.region_price_factors.get(region_of(zone), 1) * self.tpu.chips
+            prices = {way: price * factor for way, price in self.tpu.generation.usd_per_chip_hour.items()}
         elif self.family:
             factor = self.family.region_price_factors.get(region_of(zone), 1) * self.nodes
             prices = {way: price * factor for way, price in catalog().machines[self.name].usd_per_hour.items()}

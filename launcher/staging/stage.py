@@ -51,8 +51,11 @@ class Staging:
             raise self.failure
         return False
 
-    def wait(self) -> None:
-        self._thread.join()
+    def wait(self, check: Callable[[], None]) -> None:
+        """`check` may raise to stop waiting."""
+        while self._thread.is_alive():
+            check()
+            self._thread.join(0.25)
 
     def stop(self) -> None:
         self._stopped = True

@@ -34,7 +34,7 @@ class State:
         return {name: output["value"] for name, output in outputs.items()}
 
     def start(self, content: bytes | None = None) -> None:
-        """Write the first state. Left to itself, `terraform init` would, under a lock that we could not tell from a person's."""
+        """Write the first state. Else `terraform init` would, under a lock that looks like a person's."""
         empty = {"version": 4, "terraform_version": "1.9.0", "serial": 0, "lineage": str(uuid.uuid4()), "resources": []}
         self.bucket.write(self._state, content or json.dumps(empty))
 

@@ -42,7 +42,7 @@ class Lease:
         self._claim = Claim(holder=uuid.uuid4().hex, who=who_am_i(), seconds=max(patience(LEASE_SECONDS), 3))
         self._generation = ABSENT
         self._lock, self._released, self.is_lost = threading.RLock(), threading.Event(), False
-        self._knows_time = False
+        self._knows_time = self.was_seized = False
         self._renewed_at = 0.0
 
     def holder(self) -> Holder | None:
@@ -76,9 +76,10 @@ class Lease:
     def seize(self) -> None:
         """Take it from whoever holds it. They find out before their next purchase."""
         self._take(None)
+        self.was_seized = True
 
     def check(self) -> None:
-        """Cheap while renewals succeed. After a freeze it asks the bucket; if that is down too, nobody else can own it."""
+        """Cheap while renewals succeed. After a freeze it asks the bucket; if that is down, nobody took over."""
         if self._generation != ABSENT and self._clock.now() - self._renewed_at > self._claim.seconds:
             with self._lock, contextlib.suppress(CloudError):
                 if self._clock.now() - self._renewed_at > self._claim.seconds and not self.is_lost:

@@ -10,8 +10,10 @@ locals {
   } : {}
 }
 
+# Disabled, not deleted, by a destroy: a deleted pool holds its name for 30 days.
 resource "google_iam_workload_identity_pool" "github" {
-  count                     = local.federated ? 1 : 0
+  count                     = var.github == null ? 0 : 1
+  disabled                  = !var.active
   project                   = var.project_id
   workload_identity_pool_id = local.name
   depends_on                = [google_project_service.this]
@@ -19,7 +21,8 @@ resource "google_iam_workload_identity_pool" "github" {
 
 resource "google_iam_workload_identity_pool_provider" "github" {
   #checkov:skip=CKV_GCP_125:It wants a condition on the repository's name; numeric ids are stricter.
-  count                              = local.federated ? 1 : 0
+  count                              = var.github == null ? 0 : 1
+  disabled                           = !var.active
   project                            = var.project_id
   workload_identity_pool_id          = google_iam_workload_identity_pool.github[0].workload_identity_pool_id
   workload_identity_pool_provider_id = "github"

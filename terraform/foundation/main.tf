@@ -3,7 +3,7 @@ locals {
   address_space = "10.16.0.0/12" # apart from a cluster's own, which may add data networks beside these
   apis = [
     "artifactregistry", "cloudresourcemanager", "compute", "iam", "iamcredentials",
-    "iap", "secretmanager", "serviceusage", "storage", "sts", "tpu",
+    "iap", "oslogin", "secretmanager", "serviceusage", "storage", "sts", "tpu",
   ]
 }
 

@@ -8,20 +8,60 @@ from tests.harness import NAME, PROJECT, A, B, room, tool
 
 TCPX = {
     "nics": ["GVNIC"] * 5,
-    "steps": ["systemd-run", "iptables", "mdadm --create", "mkfs.ext4", "cos-extensions install gpu", "remount,exec /var/lib/nvidia", "nvidia-smi -pm 1", "--name=rxdm", "docker logs rxdm", "install --install-nccl", "remount,exec /var/lib/tcpx", "--name=launcher-job"],
-    "options": ["--volume=/run/tcpx:/run/tcpx", "--volume=/var/lib/tcpx/lib64:/usr/local/tcpx/lib64", "--userns=host", "--env=NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4", "--env=NCCL_GPUDIRECTTCPX_TX_BINDINGS=eth1:8-21,112-125;eth2:8-21,112-125;eth3:60-73,164-177;eth4:60-73,164-177", "--env=LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/tcpx/lib64"],
-}  # fmt: skip
+    "steps": [
+        "systemd-run",
+        "iptables",
+        "mdadm --create",
+        "mkfs.ext4",
+        "cos-extensions install gpu",
+        "remount,exec /var/lib/nvidia",
+        "nvidia-smi -pm 1",
+        "--name=rxdm",
+        "docker logs rxdm",
+        "install --install-nccl",
+        "remount,exec /var/lib/tcpx",
+        "--name=launcher-job",
+    ],
+    "options": [
+        "--volume=/run/tcpx:/run/tcpx",
+        "--volume=/var/lib/tcpx/lib64:/usr/local/tcpx/lib64",
+        "--userns=host",
+        "--env=NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4",
+        "--env=NCCL_GPUDIRECTTCPX_TX_BINDINGS=eth1:8-21,112-125;eth2:8-21,112-125;eth3:60-73,164-177;eth4:60-73,164-177",
+        "--env=LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/tcpx/lib64",
+    ],
+}
 TCPXO = {
     "nics": ["GVNIC"] * 9,
-    "steps": ["cos-extensions install gpu", "modprobe import-helper", "/dev/aperture_devices/0000:08:00.1", "tcpgpudmarxd-dev:v1.0.21 --num_hops=2", "v1.0.15 install --install-nccl", "remount,exec /var/lib/tcpxo", "--name=launcher-job"],
-    "options": ["--privileged", "--device=/dev/dmabuf_import_helper", "--volume=/dev/aperture_devices:/dev/aperture_devices", "--env=NCCL_FASTRAK_IFNAME=eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8", "--env=NCCL_NVLSTREE_MAX_CHUNKSIZE=131072"],
-}  # fmt: skip
+    "steps": [
+        "cos-extensions install gpu",
+        "modprobe import-helper",
+        "/dev/aperture_devices/0000:08:00.1",
+        "tcpgpudmarxd-dev:v1.0.21 --num_hops=2",
+        "v1.0.15 install --install-nccl",
+        "remount,exec /var/lib/tcpxo",
+        "--name=launcher-job",
+    ],
+    "options": [
+        "--privileged",
+        "--device=/dev/dmabuf_import_helper",
+        "--volume=/dev/aperture_devices:/dev/aperture_devices",
+        "--env=NCCL_FASTRAK_IFNAME=eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8",
+        "--env=NCCL_NVLSTREE_MAX_CHUNKSIZE=131072",
+    ],
+}
 RDMA = {
     "nics": ["GVNIC"] * 2 + ["MRDMA"] * 8,
-    "steps": ["mdadm --create", "cos-extensions install gpu", "nccl-plugin-gib:v1.1.1 install", "remount,exec /var/lib/gib", "--name=launcher-job"],
+    "steps": [
+        "mdadm --create",
+        "cos-extensions install gpu",
+        "nccl-plugin-gib:v1.1.1 install --install-nccl",
+        "remount,exec /var/lib/gib",
+        "--name=launcher-job",
+    ],
     "options": ["--volume=/var/lib/gib:/usr/local/gib", "--device=/dev/infiniband/uverbs7", "--env=NCCL_NET=gIB"],
     "absent": ["rxdm", "TCPX"],
-}  # fmt: skip
+}
 PLAIN = {
     "nics": ["GVNIC"],
     "steps": ["iptables", "cos-extensions install gpu", "--name=launcher-job"],
@@ -54,7 +94,13 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize(("infra", "gpus", "disk", "policy", "recipe"), FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize(
+    ("infra", "gpus", "disk", "policy", "recipe"),
+    [
+        pytest.param(*case, id=name, marks=[] if name in ("a3-high", "a3-mega", "a4") else pytest.mark.slow)
+        for name, case in FAMILIES.items()
+    ],
+)
 def test_a_family_boots_in_order_and_equips_the_container(cloud, infra, gpus, disk, policy, recipe):
     google = cloud(zones=room(A))
     done = google.job(
@@ -127,6 +173,7 @@ def test_a_shared_vpc_with_its_own_data_networks_is_used_and_never_changed(cloud
     assert not [call for call in google.inside.log if call.is_write and "projects/host" in call.target]
 
 
+@pytest.mark.slow
 def test_doctor_and_top_look_at_a_cluster_that_is_up(cloud, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(tool("torch", "python3")) + os.pathsep + os.environ["PATH"])
     google = cloud(zones=room(A))

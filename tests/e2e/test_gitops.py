@@ -125,6 +125,7 @@ def test_a_plan_is_stale_once_the_cloud_has_moved_on(cloud, tmp_path):
     assert google.state["peak_billing"] == 0
 
 
+@pytest.mark.slow
 def test_each_rule_of_a_policy_has_a_spec_that_breaks_it(cloud, tmp_path):
     repository = Repository(tmp_path, cloud())
     elsewhere = {"network": "default", "external_ip": True}
@@ -138,7 +139,7 @@ def test_each_rule_of_a_policy_has_a_spec_that_breaks_it(cloud, tmp_path):
     for name in ("vms", "tpu"):
         for rule in ("1 (allowed_regions", "2 (allowed_machine_types", "3 (allow_external_ips"):
             assert f"{name}: CKV_LAUNCHER_{rule}" in done.err
-    assert "max_hourly_usd: tpu, vms would cost $16.00" in done.err and "CKV_LAUNCHER_4" not in done.err
+    assert "max_hourly_usd: tpu, vms would cost $16.80" in done.err and "CKV_LAUNCHER_4" not in done.err
     assert "No plan is saved" in repository.env("apply").expect(4).err
 
 

@@ -81,6 +81,7 @@ def test_one_failing_node_ends_the_job_everywhere_after_its_restarts(cloud):
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_silent_job_is_ended_by_stall_timeout(cloud):
     google = cloud(zones=room(A))
     assert (
@@ -178,6 +179,7 @@ def test_preempted_training_resumes_elsewhere_and_ends_with_the_same_weights(clo
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_lost_host_is_recovered_from_without_using_the_jobs_restarts(cloud, tmp_path):
     google = cloud(zones=room(A, B), patience=0.3)
     running = google.start_job({"command": [sys.executable, "-c", WAIT_FOR_FILE, str(tmp_path / "go")]}, SMALL).until(

@@ -1,6 +1,7 @@
 """Kill anything at any moment, and the bill still stops."""
 
 import json
+import os
 import signal
 import time
 
@@ -200,6 +201,7 @@ def test_a_persons_terraform_lock_is_reported_and_never_broken(cloud):
     google.assert_nothing_made()
 
 
+@pytest.mark.slow
 def test_a_group_that_is_still_failing_is_deleted_before_its_template_and_network(cloud):
     google = cloud(seconds={"refusal": 90_000, "group": 300})
     running = google.start_up(OWN_NETWORK).until("asking")
@@ -232,6 +234,7 @@ def test_calls_that_never_answer_and_lost_replies_are_recovered_from(cloud):
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -267,6 +270,7 @@ def test_a_running_job_survives_the_bucket_being_down(cloud, seconds):
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_the_launchers_output_changes_nothing(cloud):
     google = cloud(zones=room(A))
     arguments = [PROJECT, "local", BUCKET, {"command": "echo hello"}, {"name_prefix": NAME, "zone": A} | ONE]
@@ -314,3 +318,46 @@ def test_ten_launchers_under_ten_names_all_finish(cloud):
     ]
     assert [running.wait().expect(0).json["state"] for running in launchers] == ["succeeded"] * 10
     google.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_keep_on_a_resume_is_recorded_and_an_interrupted_down_is_not_bought_again(cloud):
+    google = cloud(zones=room(A), patience=0.1)
+    google.job(FOREVER, ONE, "--detach").expect(0)
+    google.job(FOREVER, ONE, "--detach", "--keep").expect(0)
+    assert json.loads(google.object(f"launcher/records/{NAME}.json"))["keep"] is True
+    ending = google.start("down", NAME)
+    on_first(google, "networks.list", ending.kill)
+    assert ending.wait().code == -9
+    assert "released before its job ended" in google.run("attach", NAME).expect(1).err
+    assert len([call for call in google.calls(".resize") if "size=1" in call.target]) == 1
+    google.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_down_with_no_bucket_says_what_may_bill_and_can_still_stop_it(cloud):
+    google = cloud(zones=room(A))
+    google.up(ONE).expect(0)
+    google.fault("storage.*", times=10**9, status=403, reason="forbidden")
+    assert "--project PROJECT" in google.run("down", NAME).expect(5).err
+    google.run("down", NAME, "--project", PROJECT).expect(0)
+    google.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_lone_spot_node_whose_agent_hangs_is_ended_by_the_launcher(cloud):
+    google = cloud(zones=room(A))
+    infra = ONE | {"provisioning": "spot", "max_run": "25s"}
+    running = google.start_job(FOREVER, infra, env={"LAUNCHER_PATIENCE": "0.05"}).until("[0] started")
+    os.kill(int((google.inside.guests.root(google.vms[0].name) / "service.pid").read_text()), signal.SIGSTOP)
+    assert "max_run is up" in running.wait().expect(1).err
+    google.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_nodes_that_lose_the_bucket_for_good_release_themselves_once_the_job_has_ended(cloud, tmp_path):
+    google = cloud(zones=room(A), node={"env": {"LAUNCHER_PATIENCE": "0.01"}})
+    google.start_job(until_file(tmp_path / "go"), ONE).until("[0] started").kill()
+    google.scenario.node.denied.append("storage")
+    (tmp_path / "go").touch()
+    eventually(lambda: not google.vms)

@@ -25,6 +25,7 @@ def test_a_stockout_seen_only_in_the_groups_errors_moves_on(cloud, errors_in):
     assert [group["targetSize"] for group in google.resources("instanceGroupManagers")] == [0, 2, 0]
 
 
+@pytest.mark.slow
 def test_every_spelling_of_a_stockout_moves_on_and_an_invented_code_is_shown_as_it_is(cloud):
     codes = [
         "ZONE_RESOURCE_POOL_EXHAUSTED",
@@ -72,6 +73,7 @@ def test_a_503_is_a_stockout_in_an_operation_and_a_hiccup_in_a_poll(cloud):
     assert first == repeated and "requestId=" in first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checks_zone", [True, False])
 def test_a_zone_without_the_machine_type_is_unsupported_not_a_stockout(cloud, checks_zone):
     google = cloud(zones={B: {"machine_types": []}, **room(FAR)}, google={"empty_group_checks_zone": checks_zone})
@@ -87,6 +89,7 @@ def test_a_zone_without_the_machine_type_is_unsupported_not_a_stockout(cloud, ch
     assert (about_b, done["zone"]) == (["unsupported"], FAR)
 
 
+@pytest.mark.slow
 def test_preflight_drops_zones_and_regions_that_cannot_work(cloud):
     google = cloud(zones=room(FAR), quotas={"GPUS_PER_GPU_FAMILY/us-west1": 8})
     zones = ["us-central1-f", "us-west1-a", "europe-west4-b", FAR]
@@ -284,6 +287,7 @@ def test_wait_searches_in_rounds_and_history_sends_the_next_launch_to_the_winner
     eventually(lambda: google.state["billing"] == 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hint", ["names_zones_available", "capacity_advice"])
 def test_googles_hints_are_followed_where_it_gives_them(cloud, hint):
     google = cloud(zones=room(C), google={hint: True})

@@ -52,8 +52,9 @@ class Sshd:
             "PATH": os.pathsep.join([str(self.home), str(Path(tool("ssh", "ssh")).parent), os.environ["PATH"]]),
         }
 
-    def start(self):
-        """With a new host key, which it returns."""
+    def stand_in_for(self, node):
+        """With a new host key, in place of the one that the node's agent published."""
+        eventually(lambda: "hostkeys/ssh-ed25519" in node.guest_attributes)
         self.stop()
         key = self.folder / "host_key"
         key.unlink(missing_ok=True)
@@ -85,7 +86,7 @@ class Sshd:
             command = ["unshare", "--mount", "sh", "-c", prepare, self.folder / "passwd", *command]
         self.process = subprocess.Popen(command)
         eventually(lambda: socket.socket().connect_ex(("127.0.0.1", self.port)) == 0, 20)
-        return key.with_suffix(".pub").read_text().split()[1]
+        node.guest_attributes["hostkeys/ssh-ed25519"] = key.with_suffix(".pub").read_text().split()[1]
 
     def admit(self, metadata):
         (self.folder / "authorized").write_text(
@@ -109,7 +110,7 @@ def test_ssh_logs_in_with_the_generated_config_and_refuses_a_changed_host_key(cl
     google = cloud(zones=room(A))
     google.up(SMALL).expect(0)
     node = min(google.vms, key=lambda vm: vm.name)
-    node.guest_attributes["hostkeys/ssh-ed25519"] = sshd.start()
+    sshd.stand_in_for(node)
     own = b"Host mine\r\n  User me\r\n"
     (sshd.home / ".ssh").mkdir()
     (sshd.folder / "dotfile").write_bytes(own)
@@ -131,12 +132,13 @@ def test_ssh_logs_in_with_the_generated_config_and_refuses_a_changed_host_key(cl
     )
     assert google.run("ssh", NAME, "--", "printf", "%s|", "a b", "$(id)", env=sshd.env).expect(0).out == "a b|$(id)|"
 
-    node.guest_attributes["hostkeys/ssh-ed25519"] = sshd.start()
+    sshd.stand_in_for(node)
     refused = subprocess.run(plain, capture_output=True, stdin=subprocess.DEVNULL)
     assert (refused.returncode, refused.stdout) == (255, b"") and b"HOST IDENTIFICATION HAS CHANGED" in refused.stderr
     assert "HAS CHANGED" in google.run("ssh", NAME, "--", "true", env=sshd.env).expect(1).err
 
 
+@pytest.mark.slow
 def test_os_login_takes_the_key_in_place_of_metadata(cloud, sshd):
     google = cloud(zones=room(A), os_login=True)
     google.up(SMALL | {"node_count": 1}).expect(0)
@@ -160,9 +162,9 @@ def test_the_tpu_quickstart_runs_as_written(cloud, sshd, tmp_path):
             port = free_port()
             notebook = google.run("ssh", "tpu", "--notebook", "--port", port, env=sshd.env).expect(0)
             assert f"jupyter --no-browser --ip=127.0.0.1 --port={port}" in notebook.out
-            assert f"alpha compute start-iap-tunnel {host.name} 22" in (sshd.folder / "tunnels").read_text()
+            assert f"compute start-iap-tunnel {host.name} 22" in (sshd.folder / "tunnels").read_text()
         said.append(Running([command], env, program=["bash", "-c"]).wait().expect(0).out)
         if "launcher up" in command:
-            google.vms[0].guest_attributes["hostkeys/ssh-ed25519"] = sshd.start()
+            sshd.stand_in_for(google.vms[0])
     assert len(commands) == 5 and "Host tpu-0" in said[1] and "now has 0.10.1" in said[2] and "no workload" in said[3]
     google.assert_nothing_left()

@@ -69,6 +69,7 @@ def test_v6e_16_waits_in_one_zone_and_runs_jax_on_four_hosts_in_the_next(cloud):
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("infra", "model"),
     [
@@ -133,6 +134,7 @@ def test_dead_queued_resources_are_deleted_so_that_the_fourth_try_fits_the_quota
     google.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_an_internal_error_is_tried_once_more_and_a_tpu_quota_skips_its_region(cloud):
     google = cloud(
         zones={A: refusing("tpu-internal"), **room("us-west4-a", "us-south1-a")},
@@ -215,6 +217,7 @@ def test_set_version_switches_every_host_or_none(cloud, tmp_path):
     ] * 4
 
 
+@pytest.mark.slow
 def test_set_version_changes_a_running_jobs_image_and_rolls_a_bad_one_back(cloud):
     images = {
         f"r.example/app:{n}": ["sh", "-c", f"echo version {n}; {then}"]

@@ -76,7 +76,6 @@ def test_local_doctor_sees_the_real_cpu_only_torch_and_no_gpu(tmp_path):
         ("pytorch-2.6", "torch_xla[tpu]==2.6.*"),
         ("tensorflow==2.19.0", "tensorflow-tpu==2.19.0"),
         ("tpu_driver_nightly", "jax"),
-        ("pytorch-nightly", "torch_xla[tpu] @"),
     ],
 )
 def test_version_names(written, first):
@@ -88,6 +87,6 @@ def test_other_kinds_of_version():
         Image("r.example/app:V1"),
         Runtime("v2-alpha-tpuv6e"),
     )
-    for retired in ("pytorch-1.13", "tpu_driver0.1-dev20210607", "2.8.0"):
+    for retired in ("pytorch-1.13", "pytorch-nightly", "tpu_driver0.1-dev20210607", "2.8.0"):
         with pytest.raises(BadInput, match="no longer exists"):
             parse_version(retired)

@@ -19,7 +19,10 @@ def identity_warnings(google: Google, request: Request, account: str | None) -> 
     if account is None:
         return []
     try:
-        google.iam.call("projects.serviceAccounts.get", name=f"projects/-/serviceAccounts/{account}", seconds=0)
+        # Under the wildcard project, "-", Google answers 403 for an account that does not exist.
+        owned = re.search(r"@(.+)\.iam\.gserviceaccount\.com", account)
+        name = f"projects/{owned[1] if owned else request.project}/serviceAccounts/{account}"
+        google.iam.call("projects.serviceAccounts.get", name=name, seconds=0)
     except CloudError as error:
         if error.status == 404:
             raise Blocked(
@@ -45,9 +48,9 @@ def identity_warnings(google: Google, request: Request, account: str | None) -> 
     if in_project is not None and not _holds(member, _RELEASE, in_project):
         role = "roles/compute.instanceAdmin.v1" if request.hardware.machine_type else "roles/tpu.admin"
         fix = f"gcloud projects add-iam-policy-binding {request.project} --member={member} --role={role}"
+        result = "a TPU would go on billing" if request.hardware.tpu else "they would only power off"
         warnings.append(
-            "The nodes' identity seems unable to release its own machines if the launcher dies; they would only power"
-            f" off. Run: {fix}"
+            f"The nodes' identity seems unable to release its machines. If the launcher dies, {result}. Run: {fix}"
         )
     return warnings
 

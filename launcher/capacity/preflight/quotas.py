@@ -145,7 +145,8 @@ class Quotas:
         """Compute Engine's own list lacks the newer GPUs. Service Usage has their limits, though not their use."""
         gpu_family = metric.partition(":")[2]
         name = "gpus_per_gpu_family" if gpu_family else metric.lower()
-        path = f"projects/{self._request.project}/services/compute.googleapis.com/consumerQuotaMetrics/compute.googleapis.com%2F{name}"
+        service = "compute.googleapis.com"
+        path = f"projects/{self._request.project}/services/{service}/consumerQuotaMetrics/{service}%2F{name}"
         reply = or_unknown(
             lambda: self._google.quotas.call("services.consumerQuotaMetrics.get", name=path, view="FULL", seconds=0)
         )

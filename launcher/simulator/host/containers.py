@@ -29,6 +29,9 @@ class Docker:
             return 1
         if verb == "run":
             return self._run(args[1:])
+        if verb == "kill" and not (self.root / f"{target}.pid").exists():
+            print(f"Error response from daemon: No such container: {target}", file=sys.stderr)
+            return 1
         if verb in ("kill", "rm"):
             self._signal(target, signal.SIGTERM if verb == "kill" else signal.SIGUSR1)
         elif verb == "logs":

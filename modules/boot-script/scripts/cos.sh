@@ -38,6 +38,9 @@ rm -f "$STATE/rxdm.ready"
 step "open the host firewall to the other nodes"
 iptables -I INPUT -p tcp -j ACCEPT
 
+step "let an editor's server run from a home folder"
+allow_exec "$ROOT/home"
+
 step "make the scratch volume"
 SCRATCH="$ROOT/var/lib/scratch"
 mkdir -p "$SCRATCH"

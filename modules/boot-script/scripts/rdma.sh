@@ -4,7 +4,7 @@
 step "install the gIB plugin for NCCL"
 pull "$GPU_PLUGIN_IMAGE"
 docker run --rm --privileged "--volume=$ROOT/var/lib:/var/lib" \
-  --entrypoint=/scripts/container_entry.sh "$GPU_PLUGIN_IMAGE" install
+  --entrypoint=/scripts/container_entry.sh "$GPU_PLUGIN_IMAGE" install --install-nccl
 allow_exec "$ROOT/var/lib/gib"
 
 container_args "--volume=$ROOT/var/lib/gib:/usr/local/gib"

@@ -1,0 +1,87 @@
+"""Writes the references that follow from the code. `make docs` runs it, and a test fails when they are stale."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from pydantic import BaseModel
+
+from launcher.cli.main import cli
+from launcher.spec.infra import Boot, Infra, Network
+from launcher.spec.job import Steering
+from launcher.spec.schemas import json_schema
+
+ROOT = Path(__file__).resolve().parent.parent
+_GENERATED = re.compile(r"(?s)(<!-- generated: ([-\w]+) -->\n).*?(<!-- end -->)")
+
+
+def keys_table(model: type[BaseModel]) -> str:
+    rows = ["| Key | Meaning | Values |", "|---|---|---|"]
+    schema = model.model_json_schema()["properties"]
+    for name, field in model.model_fields.items():
+        listed = re.search(r'"enum": (\[[^]]*\])', json.dumps(schema[name]))
+        choices = ", ".join(f"`{value}`" for value in json.loads(listed[1]) if isinstance(value, str)) if listed else ""
+        default = {True: "on", False: "off"}[field.default] if isinstance(field.default, bool) else field.default
+        shown = f"; default `{default}`" if choices and default and isinstance(default, str) else ""
+        rows.append(f"| `{name}` | {field.description}{' Required.' * field.is_required()} | {choices}{shown} |")
+    return "\n".join(rows)
+
+
+def commands_reference() -> str:
+    def walk(group: click.Group, parent: click.Context) -> Iterator[str]:
+        for name, command in group.commands.items():
+            context = click.Context(command, parent, name, terminal_width=100)
+            if isinstance(command, click.Group):
+                yield from walk(command, context)
+            else:
+                yield f"### {context.command_path}\n\n```text\n{command.get_help(context)}\n```"
+
+    return "\n\n".join(walk(cli, click.Context(cli, None, "launcher")))
+
+
+def module_reference(folder: Path) -> str:
+    def entries(kind: str, file: str) -> list[tuple[str, str, str]]:
+        found = re.findall(rf'(?ms)^{kind} "(\w+)" {{\n(.*?)^}}', (folder / file).read_text())
+        return [(name, json.loads(re.findall(r'description += (".*")', body)[0]), body) for name, body in found]
+
+    rows = ["| Variable | Meaning | Type | Default |", "|---|---|---|---|"]
+    for name, description, body in entries("variable", "variables.tf"):
+        kind = re.findall(r"(?s)  type += (.*?)\n  (?:default|validation)|  type += (.*)", body)[0]
+        fields = re.findall(r"(\w+) += ", "".join(kind))
+        shape = "".join(kind).strip().partition("{")[0] + (
+            f"{{{', '.join(fields)}}}" + ")" * "".join(kind).partition("{")[0].count("(") if fields else ""
+        )
+        default = re.search(r"(?m)^  default += (.*)", body)
+        rows.append(f"| `{name}` | {description} | `{shape}` | {f'`{default[1]}`' if default else 'required'} |")
+    rows += ["", "| Output | Meaning |", "|---|---|"]
+    return "\n".join(
+        rows + [f"| `{name}` | {description} |" for name, description, _ in entries("output", "outputs.tf")]
+    )
+
+
+def generated() -> dict[Path, str]:
+    """Each file with what it should hold."""
+    tables: dict[str, type[BaseModel]] = {"infra": Infra, "network": Network, "boot": Boot, "job": Steering}
+    files = {ROOT / f"schemas/{spec}.json": json.dumps(json_schema(spec), indent=2) + "\n" for spec in ("infra", "job")}
+    for page in [*ROOT.glob("docs/*.md"), *ROOT.glob("modules/*/README.md"), *ROOT.glob("terraform/*/README.md")]:
+
+        def section(found: re.Match[str], page: Path = page) -> str:
+            name = found[2]
+            text = (
+                module_reference(page.parent)
+                if name == "module"
+                else commands_reference()
+                if name == "commands"
+                else keys_table(tables[name])
+            )
+            return f"{found[1]}{text}\n{found[3]}"
+
+        files[page] = _GENERATED.sub(section, page.read_text())
+    return files
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        path.write_text(content)

@@ -1,0 +1,80 @@
+"""The manual is true: its commands run, its references are fresh, its links lead somewhere."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from launcher.cli.main import cli
+from launcher.cloud.session import Session
+from scripts.references import generated
+from tests.docs import blocks
+from tests.harness import PROJECT, REPOSITORY, Running, launcher
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+MODULES = sorted(path.parent.name for path in REPOSITORY.glob("modules/*/README.md"))
+
+
+def runnable(page):
+    """Others call make, which has its own tests, or gcloud or docker. test_ssh runs the TPU page."""
+    return [block for block in blocks(page) if block.startswith(("launcher", "eval")) and page.name != "tpus.md"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
+def test_a_pages_commands_run(cloud, page, tmp_path):
+    google = cloud(other_zones={"capacity": 8})
+    env = google.env | {"PROJECT": PROJECT, "IMAGE": "example.com/image:1", "TMPDIR": str(tmp_path)}
+    Running(["\n".join(runnable(page))], env, program=["bash", "-ec"]).wait().expect(0)
+    google.assert_nothing_left()
+
+
+def test_generated_references_are_fresh():
+    assert [str(path) for path, content in generated().items() if path.read_text() != content] == [], "run: make docs"
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *REPOSITORY.glob("[met]*/**/README.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text()) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^-\w]", "", heading.lower().replace(" ", "-")) for heading in headings
+            ]
+
+
+def test_every_command_has_an_example_and_completes():
+    for command in cli.commands.values():
+        assert all("Example:\n  launcher " in one.help for one in [command, *getattr(command, "commands", {}).values()])
+    asked = {"_LAUNCHER_COMPLETE": "bash_complete", "COMP_WORDS": "launcher ssh-", "COMP_CWORD": "1"}
+    assert launcher(env=asked).expect(0).out.split() == ["plain,ssh-config"]
+    assert "Did you mean" in launcher("statsu").expect(2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", [module for module in MODULES if module != "tpu-vm"])
+def test_a_modules_example_works_with_no_launcher(cloud, toolchain, module, tmp_path, monkeypatch):
+    google = cloud(other_zones={"capacity": 8})
+    for name in ("LAUNCHER_ENDPOINT", "LAUNCHER_TOKEN"):
+        monkeypatch.setenv(name, google.env[name])
+    shutil.copytree(REPOSITORY / "modules", tmp_path / "modules")
+    (example,) = blocks(REPOSITORY / "modules" / module / "README.md", "hcl")
+    (tmp_path / "main.tf").write_text(example + 'provider "google" {\n  poll_interval = "200ms"\n}\n')
+    (tmp_path / "rc").write_text(toolchain.cli_config())
+    env = Session.from_environment().child_environment() | {"TF_CLI_CONFIG_FILE": str(tmp_path / "rc")}
+
+    def terraform(*words):
+        done = subprocess.run(
+            [toolchain.terraform, *words, "-no-color"], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr + done.stdout
+
+    terraform("init")
+    vms = {"gpu-mig": 2, "tpu-slice": 4}.get(module)
+    terraform("apply", "-auto-approve") if vms else terraform("plan")
+    if vms:
+        assert google.state["billing"] == vms
+        terraform("plan", "-detailed-exitcode")
+        terraform("destroy", "-auto-approve")
+    google.assert_nothing_left()
