@@ -1,6 +1,7 @@
 # Any Debian-like image with Python 3.11 or later, its venv module and CA certificates will do.
 ARG BASE_IMAGE=python:3.12-slim-bookworm
 
+#checkov:skip=CKV_DOCKER_7:The tag is in BASE_IMAGE, which checkov does not expand.
 FROM ${BASE_IMAGE} AS build
 # For a build behind a proxy that signs with its own authority. They do not reach the final image.
 ARG PIP_CERT

@@ -33,7 +33,7 @@ say terraform fmt, tflint, checkov
 cp -R modules terraform "$scratch"
 tflint --chdir="$scratch" --recursive
 CKV_SKIP_PACKAGE_UPDATE_CHECK=true .tools/checkov/bin/checkov --quiet --compact --skip-download \
-  --framework terraform dockerfile --directory modules --directory terraform
+  --framework terraform --directory modules --directory terraform
 CKV_SKIP_PACKAGE_UPDATE_CHECK=true .tools/checkov/bin/checkov --quiet --compact --skip-download --file Dockerfile
 
 for program in "$terraform" tofu; do

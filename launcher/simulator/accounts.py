@@ -32,6 +32,7 @@ class Accounts:
             "iam.projects.serviceAccounts.get": self.get_account,
             "iam.projects.serviceAccounts.delete": self.delete,
             "iam.projects.roles.create": lambda call: self._create(call, call.body["roleId"], call.body["role"]),
+            pools + "listAttestationRules": lambda _: {},
             "iam.projects.roles.get": self.get,
             "iam.projects.roles.delete": self.delete,
         }

@@ -2,11 +2,30 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 
 class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        plain = {key.strip().lower().replace("-", "_"): value for key, value in data.items()}
+        if len(plain) < len(data):
+            raise ValueError("a key is a duplicate: it appears twice, in two spellings. Keep one")
+        return plain
 
 
 class Seconds(Part):

@@ -1,4 +1,5 @@
 resource "google_tpu_v2_vm" "this" {
+  #checkov:skip=CKV2_GCP_32:vm.external_ip defaults to false; checkov does not read the default of an optional field.
   provider         = google-beta
   project          = var.project_id
   zone             = var.zone

@@ -66,8 +66,10 @@ def test_typed_forms(form):
 def test_saved_forms(form, suffix, tmp_path):
     for name, text in (("job", JOB), ("infra", INFRA)):
         path = tmp_path / f"{name}.{suffix}"
-        YAML().dump(json.loads(text), path) if suffix == "yaml" else path.write_text(
-            json.dumps(json.loads(text), indent=2)
+        (
+            YAML().dump(json.loads(text), path)
+            if suffix == "yaml"
+            else path.write_text(json.dumps(json.loads(text), indent=2))
         )
         path.write_bytes(form(path.read_text()))
     assert_clean(parse(f"@{tmp_path}/job.{suffix}", f"@{tmp_path}/infra.{suffix}"))
@@ -108,6 +110,9 @@ def test_loose_values(keys):
 
 
 def test_aliases():
+    assert (
+        Scenario(**{"Speed ": "30", "ZONES": {" US-central1-a": {"Capacity": 2.0}}}).zone("us-central1-a").capacity == 2
+    )
     assert parse(infra=infra_with(provisioning="Preemptible")).request.infra.ways == ("spot",)
     assert {values.duration(text) for text in ("90m", "1h30m", "1.5h", 5400, "5400", "1 hour 30 min")} == {5400}
     assert {names.bucket_url(text) for text in ("gs://b/x/", "/gcs/b/x", " b//x", "GS://B/x")} == {"gs://b/x"}
