@@ -26,6 +26,9 @@ class GroupPool:
         self._asked_at = math.inf  # by Google's clock
 
     def ask(self) -> None:
+        if self.is_bulk and self._instances():
+            self._asked_at = 0  # by a launcher that died; a group in bulk mode refuses to be asked twice
+            return
         self._growing = self.compute.call("instanceGroupManagers.resize", size=self.size, **self.group)
         self._asked_at = _moment(self._growing["insertTime"])
 

@@ -24,7 +24,7 @@ _GROUP = "google_compute_instance_group_manager"
 
 
 def plan_environment(google: Google, environment: Environment, progress: Progress) -> Review:
-    with contextlib.closing(policy.Checkov()) as checkov:
+    with contextlib.closing(policy.Checkov(environment.values.policy)) as checkov:
         return _plan(google, environment, progress, checkov)
 
 
@@ -58,7 +58,7 @@ def _plan(google: Google, environment: Environment, progress: Progress, checkov:
         if action != "none" or (record and not context.holds_nothing(record)):
             billing.append(step)
     progress.phase("Checking the plans with checkov")
-    verdict = checkov.check(plans, environment.values.policy)
+    verdict = checkov.check(plans)
     return Review(
         environment=environment.name,
         digest=environment.digest(),

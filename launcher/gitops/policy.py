@@ -18,6 +18,7 @@ from launcher.gitops.values_file import Policy
 from launcher.store.record import Record
 
 Json = dict[str, Any]
+_LOAD_THEN_WAIT = "from checkov.main import Checkov; input(); Checkov().run()"
 
 
 @dataclass
@@ -28,9 +29,9 @@ class Verdict:
 
 
 class Checkov:
-    """Takes seconds to load, so it is started at once; our rules then keep it waiting for the policy on its stdin."""
+    """Takes seconds to load, so it is started at once, and waits for a line on its stdin before it looks for plans."""
 
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
         program = shutil.which(os.environ.get("LAUNCHER_CHECKOV") or "checkov") or shutil.which(
             ".tools/checkov/bin/checkov"
         )
@@ -40,13 +41,14 @@ class Checkov:
                 " LAUNCHER_CHECKOV."
             )
         self._folder = tempfile.TemporaryDirectory()
-        command = [
-            os.path.abspath(program),
-            "--compact",
-            "--skip-download",
-            "--framework=terraform_plan",
-            "--output=json",
-        ]
+        # In its own Python where that can be found; any other install loads only after the wait.
+        python = Path(program).resolve().with_name("python")
+        waiting = (
+            [str(python), "-c", _LOAD_THEN_WAIT]
+            if python.exists()
+            else ["sh", "-c", 'read -r _ && exec "$0" "$@"', os.path.abspath(program)]
+        )
+        command = [*waiting, "--compact", "--skip-download", "--framework=terraform_plan", "--output=json"]
         command += [f"--directory={self._folder.name}", f"--external-checks-dir={shipped.ROOT / 'terraform/policy'}"]
         self._process = subprocess.Popen(
             [*command, f"--skip-check={','.join(_waived())}"],
@@ -55,25 +57,27 @@ class Checkov:
             stderr=subprocess.PIPE,
             text=True,
             cwd=self._folder.name,
-            env=os.environ | {"CKV_SKIP_PACKAGE_UPDATE_CHECK": "true", "CHECKOV_PARALLELIZATION_TYPE": "none"},
+            env=os.environ | {"LAUNCHER_POLICY": policy.model_dump_json(), "CKV_SKIP_PACKAGE_UPDATE_CHECK": "true"},
         )
 
     def close(self) -> None:
         self._process.kill()
         self._folder.cleanup()
 
-    def check(self, plans: dict[str, Json], policy: Policy) -> Verdict:
+    def check(self, plans: dict[str, Json]) -> Verdict:
         for name, plan in plans.items():
             kept = {key: plan[key] for key in ("format_version", "terraform_version", "planned_values")}
             Path(self._folder.name, f"{name}.json").write_text(json.dumps(kept, indent=1))
         try:
-            output, errors = self._process.communicate(policy.model_dump_json(), patience(900))
+            output, errors = self._process.communicate("\n", patience(900))
             report = json.loads(output)
             failed, verdict = report["results"]["failed_checks"], Verdict(report["summary"]["passed"])
         except subprocess.TimeoutExpired:
             raise Blocked("checkov did not finish, so the policy was not checked.") from None
         except (ValueError, LookupError, TypeError):
-            raise Blocked(f"checkov gave no verdict, so the policy was not checked: {errors[-1000:]}") from None
+            raise Blocked(
+                f"checkov gave no verdict, so the policy was not checked: {(errors or output)[:1000]}"
+            ) from None
         # The rule on regions meets the foundation's subnets in every plan. If it did not, our rules were not loaded.
         ours = [
             check

@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from launcher.simulator import discovery
 from launcher.simulator.accounts import Accounts
+from launcher.simulator.batch import answer_batch
 from launcher.simulator.compute.groups import Groups
 from launcher.simulator.compute.instances import Instances
 from launcher.simulator.compute.operations import Operations
@@ -111,6 +112,8 @@ class Cloud:
             return Refusal(501, "notImplemented", self.rejected[-1]).reply(api)
 
     def _answer_outside_apis(self, path: str, headers: Message, content: bytes) -> Raw | None:
+        if path == "/batch/compute/v1":
+            return answer_batch(headers, content, self.answer)
         if path == "/_sim/state":
             return json_reply(self.state())
         if path == "/_sim/calls":

@@ -40,6 +40,7 @@ resource "google_service_account" "this" {
 }
 
 resource "google_project_iam_member" "this" {
+  #checkov:skip=CKV_GCP_42:The applier creates and deletes groups and TPUs, which takes the admin roles.
   #checkov:skip=CKV_GCP_49:The applier must manage the identities of this root. Only the protected branch can become it.
   for_each = merge([
     for identity in local.identities : { for role in local.project_roles[identity] : "${identity}/${role}" => identity }

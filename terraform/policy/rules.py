@@ -1,7 +1,7 @@
-"""The policy comes as JSON on stdin. These run in checkov's own environment, and import nothing of ours."""
+"""The policy comes as JSON in LAUNCHER_POLICY. These run in checkov's own environment, and import nothing of ours."""
 
 import json
-import sys
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +9,7 @@ from checkov.common.models.enums import CheckCategories, CheckResult
 from checkov.terraform.checks.resource.base_resource_check import BaseResourceCheck
 
 Config = dict[str, Any]
-POLICY: Config = json.load(sys.stdin)
+POLICY: Config = json.loads(os.environ["LAUNCHER_POLICY"])
 GROUP = "google_compute_instance_group_manager"
 TEMPLATE = "google_compute_region_instance_template"
 TPU = "google_tpu_v2_vm"

@@ -165,7 +165,7 @@ def test_a_group_that_repairs_breaks_the_fourth_rule(monkeypatch):
         "terraform_version": "1.15.5",
         "planned_values": {"root_module": {"resources": [group]}},
     }
-    (violation,) = Checkov().check({"x": plan}, Policy()).violations
+    (violation,) = Checkov(Policy()).check({"x": plan}).violations
     assert violation.startswith("x: CKV_LAUNCHER_4")
 
 

@@ -26,6 +26,7 @@ class Groups:
             groups + "listManagedInstances": self.list_instances,
             groups + "listErrors": lambda call: self._page(self.group(call).errors[::-1], call),
             "compute.instanceGroups.get": self.instance_group,
+            "compute.instanceGroups.list": self.instance_groups_in_zone,
             "compute.instanceGroups.aggregatedList": self.instance_groups,
             requests + "insert": self.insert_request,
             requests + "get": lambda call: self.world.get(call.path),
@@ -100,6 +101,10 @@ class Groups:
 
     def instance_group(self, call: Call) -> Json:
         return _instance_group(self.world.get(call.path.replace("/instanceGroups/", "/instanceGroupManagers/")))
+
+    def instance_groups_in_zone(self, call: Call) -> Json:
+        managers = self.world.under(call.path.replace("/instanceGroups", "/instanceGroupManagers"))
+        return self._page([_instance_group(manager) for manager in managers], call)
 
     def instance_groups(self, call: Call) -> Json:
         scopes: Json = {}

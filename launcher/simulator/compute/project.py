@@ -35,6 +35,7 @@ class Projects:
             "reservations.aggregatedList": self.reservations,
             "reservations.get": self.reservation,
             "networks.getEffectiveFirewalls": self.effective_firewalls,
+            "autoscalers.list": lambda _: {},
             "advice.capacity": self.advice,
         }
         return {f"compute.{name}": handler for name, handler in calls.items()}
