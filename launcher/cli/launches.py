@@ -114,4 +114,7 @@ def _begin(
         from launcher.cli.simulation import start_for
 
         start_for(call, parsed.request, simulate)
+        call.exits.callback(
+            call.display.note, "The simulator has ended, and all in it. `launcher sim serve` keeps one up."
+        )
     return parsed, call.context(parsed.request.name, parsed.request.bucket)

@@ -1,6 +1,7 @@
 """The view on a terminal: candidates with their states, then nodes and cost, below whatever has been printed."""
 
 import contextlib
+import re
 import time
 from dataclasses import dataclass
 from typing import TextIO
@@ -93,8 +94,9 @@ class LiveDisplay(Display):
 
     def _line(self, text: str, style: str) -> None:
         with self._lock, contextlib.suppress(OSError):
-            # The terminal wraps, so that a command can be copied whole.
-            self._console.print(Text(harmless(text), style), soft_wrap=True)
+            # A command, or a job's line, is left for the terminal to wrap, so that it can be copied whole.
+            stays_whole = bool(re.search(r"^\[\d|\b(launcher|gcloud|docker) ", text))
+            self._console.print(Text(harmless(text), style), soft_wrap=stays_whole)
 
     def _bytes(self, stream: TextIO, data: bytes) -> None:
         if self._live and stream.isatty():

@@ -8,9 +8,8 @@ from launcher.errors import Blocked, Exit, MayBeBilling
 from launcher.flow import teardown
 from launcher.flow.context import Context
 from launcher.flow.drive import record_verdict
-from launcher.flow.signals import Interrupted
 from launcher.spec.names import Cluster
-from launcher.staging.sweep import Leftovers, Sweep
+from launcher.staging.sweep import Sweep
 from launcher.store.formats import Damaged
 from launcher.store.record import Record
 
@@ -45,10 +44,11 @@ def down(context: Context, project: str | None = None) -> Record | None:
 
 def end_run(context: Context, record: Record) -> None:
     """The caller holds the lease."""
-    try:
-        teardown.shrink(context, record)
-        job = record.job
-        verdict = context.channel(record).final_verdict(job) if job else None
+
+    def record_the_end() -> None:
+        job, verdict = record.job, None
+        with contextlib.suppress(CloudError, Damaged):  # how the job ended is no reason to leave anything standing
+            verdict = context.channel(record).final_verdict(job) if job else None
         if job and verdict and verdict.state != "lost":
             record_verdict(record, job, verdict)
         elif record.exit_code is None or record.keep:
@@ -65,11 +65,8 @@ def end_run(context: Context, record: Record) -> None:
             # It may have recorded, and asked for, one more before it noticed.
             latest = context.records.load() or record
             record.attempts, record.staging = latest.attempts, latest.staging
-        teardown.finish(context, record)
-    except Interrupted:
-        raise teardown.may_be_billing(
-            record.request.cluster, Leftovers([], "The clean-up was interrupted.", False), record
-        ) from None
+
+    teardown.tear_down(context, record, record_the_end)
 
 
 def _without_bucket(context: Context, project: str | None, error: CloudError) -> None:

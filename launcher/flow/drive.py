@@ -191,16 +191,13 @@ class Driver:
             context.records.save(record)
             return self._send_orders(assign=True)
         record.keep = False
-        try:
-            teardown.shrink(context, record)
+
+        def record_the_end() -> None:
             self.workspace.close()
             with contextlib.suppress(CloudError):
                 context.records.save(record)
-            return teardown.finish(context, record)
-        except Interrupted:
-            raise teardown.may_be_billing(
-                record.request.cluster, Leftovers([], "The clean-up was interrupted.", False), record
-            ) from None
+
+        return teardown.tear_down(context, record, record_the_end)
 
     def _leave_running(self, error: BaseException) -> None:
         """A running job never dies of the launcher's troubles."""

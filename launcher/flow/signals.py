@@ -11,7 +11,7 @@ class Interrupted(BaseException):
 class _Signals:
     def __init__(self) -> None:
         self._is_shielded = False
-        self._held = 0
+        self._held = self.count = 0
 
     def install(self) -> None:
         # As PID 1 in a container, a signal with no handler is ignored.
@@ -29,6 +29,7 @@ class _Signals:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._held += 1
+        self.count += 1
         if not self._is_shielded or self._held > 1:
             self._raise()
 

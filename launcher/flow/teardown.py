@@ -2,13 +2,14 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 
 from launcher.clock import patience
 from launcher.cloud.retry import CloudError
 from launcher.cloud.services import in_parallel
 from launcher.errors import Blocked, MayBeBilling
 from launcher.flow.context import Context
-from launcher.flow.signals import SIGNALS
+from launcher.flow.signals import SIGNALS, Interrupted
 from launcher.spec.catalog import catalog
 from launcher.spec.names import Cluster
 from launcher.staging.sweep import Leftovers, Sweep
@@ -29,7 +30,23 @@ def tpu_zones(record: Record) -> list[str]:
     )
 
 
-def shrink(context: Context, record: Record) -> None:
+def tear_down(context: Context, record: Record, after_shrink: Callable[[], None]) -> None:
+    """Nothing comes before the shrink. The command's first signal does not stop this; a later one does."""
+    while True:
+        try:
+            _shrink(context, record)
+            after_shrink()
+            _finish(context, record)
+            return
+        except Interrupted:
+            if SIGNALS.count > 1:
+                raise may_be_billing(
+                    record.request.cluster, Leftovers([], "The clean-up was interrupted.", False), record
+                ) from None
+            context.progress.note("Finishing the clean-up first. Interrupt again to leave it undone.")
+
+
+def _shrink(context: Context, record: Record) -> None:
     """Tell every pool that may hold machines to let go, all at once. It does not wait for them to be gone."""
     deadline = time.time() + _SHRINK_SECONDS
 
@@ -56,8 +73,8 @@ def remove_resources(context: Context, record: Record) -> None:
     context.progress.billing(None, None)
 
 
-def finish(context: Context, record: Record) -> None:
-    """After `shrink`. The record is closed only once Google lists nothing."""
+def _finish(context: Context, record: Record) -> None:
+    """The record is closed only once Google lists nothing."""
     SIGNALS.unshield()
     context.progress.phase("Removing the cluster")
     remove_resources(context, record)

@@ -361,3 +361,11 @@ def test_nodes_that_lose_the_bucket_for_good_release_themselves_once_the_job_has
     google.scenario.node.denied.append("storage")
     (tmp_path / "go").touch()
     eventually(lambda: not google.vms)
+
+
+def test_a_first_signal_does_not_stop_a_clean_up(cloud):
+    google = cloud(zones=room(A))
+    running = google.start_job({"command": "true"}, ONE)
+    on_first(google, "Managers.delete", lambda: running.process.send_signal(signal.SIGTERM))
+    assert "Finishing the clean-up first" in running.wait().expect(0).err
+    google.assert_nothing_left()
