@@ -72,6 +72,7 @@ def main():
     def attempt(case):
         try:
             trial(*case)
+            print(f"ok {case}", flush=True)
         except AssertionError as error:
             failures.append(case)
             print(f"FAILED {case}: {error}", flush=True)

@@ -1,5 +1,6 @@
 """Stages the candidates and searches them, recording each step before it is taken."""
 
+import dataclasses
 import random
 import uuid
 
@@ -112,7 +113,9 @@ def _in_turn(record: Record) -> list[Candidate]:
 
 def _search(context: Context, record: Record, candidates: list[Candidate], staging: Staging | None) -> bool:
     market = _Market(context, record, staging)
-    search = Search(candidates, _strategy(record), market, WALL, context.progress, random.Random())
+    # With no candidates it only sees earlier asks through, and one queue must not keep all others waiting.
+    strategy = _strategy(record) if candidates else dataclasses.replace(_strategy(record), queue=3)
+    search = Search(candidates, strategy, market, WALL, context.progress, random.Random())
     winner = search.run([attempt for attempt in record.attempts if attempt.released_at is None])
     if winner:
         _record_win(context, record, winner)
