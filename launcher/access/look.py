@@ -18,6 +18,11 @@ _A_YEAR = 365 * 86400
 def execute(context: Context, command: Sequence[str], rank: int | None, in_container: bool, sink: Sink) -> list[Json]:
     record = require_up(context)
     nodes = chosen_nodes(record, rank)
+    if in_container and record.job is None:
+        raise BadInput(
+            f"--container needs a running job, and {context.name} has none. Leave it out to run on the hosts."
+        )
+    context.progress.phase(f"Running on {context.name}")
     # One argument is a line for the shell, as with ssh; several are a program and its arguments.
     argv = ["bash", "-c", "--", command[0]] if len(command) == 1 else list(command)
     replies = errands.ask(

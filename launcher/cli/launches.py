@@ -1,10 +1,11 @@
 """run, up, plan and attach."""
 
 import json
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from launcher.cli.runner import Invocation
+from launcher.cli.runner import Invocation, empty_result
 from launcher.cli.tables import price, table
 from launcher.errors import BadInput, Exit
 from launcher.spec.request import RUN_FORMS, UP_FORMS, Parsed, parse_arguments
@@ -83,8 +84,7 @@ def schema(call: Invocation, spec: str) -> None:
 def _begin(
     call: Invocation, arguments: Sequence[str], forms: Sequence[tuple[str, ...]], simulate: str | None, strict: bool
 ) -> tuple[Parsed, "Context"]:
-    call.result = {"name": None, "state": "blocked", "zone": None, "provisioning": None, "seconds_to_capacity": None}
-    call.result |= {key: [] for key in ("attempts", "skipped", "nodes", "warnings")}
+    call.result = empty_result(None)
 
     def fetch(url: str, most_bytes: int) -> bytes:
         if simulate is not None:
@@ -100,7 +100,7 @@ def _begin(
     try:
         parsed = parse_arguments(arguments, forms, fetch)
     except BadInput as error:
-        if simulate == "" and any(len(arguments) == len(form) + 1 for form in forms):
+        if simulate == "" and any(os.path.isfile(argument) for argument in arguments):
             raise BadInput(f"{error}\nA scenario file needs an equals sign: --simulate=FILE.") from None
         raise
     call.result |= {"name": parsed.request.name, "warnings": parsed.warnings}
@@ -115,6 +115,6 @@ def _begin(
 
         start_for(call, parsed.request, simulate)
         call.exits.callback(
-            call.display.note, "The simulator has ended, and all in it. `launcher sim serve` keeps one up."
+            call.display.note, "The simulator has ended, with its logs. To try such commands, use `launcher sim serve`."
         )
     return parsed, call.context(parsed.request.name, parsed.request.bucket)

@@ -1,6 +1,7 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is instant."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -48,13 +49,16 @@ class Launcher(click.Group):
             for at, arg in enumerate(args[:end])
             if not arg.startswith("-") and not (at and args[at - 1] in _TAKE_A_VALUE)
         )
-        first, second = next(words, None), next(words, None)
+        places = list(words)
+        first, second, *_ = [*places, None, None]
         if first is not None and args[first] in self.commands:
             places = [first, second] if second and isinstance(self.commands[args[first]], click.Group) else [first]
             args = [args[at] for at in places] + [arg for at, arg in enumerate(args) if at not in places]
-        elif second is not None or (
-            first is not None and not ctx.resilient_parsing and not _is_near(args[first], self.commands)
-        ):
+        elif first is None or args[first] == "help":
+            args = ["--help"] if first is not None else [arg for arg in args if arg != "--json"]
+        elif len(places) < 4 and (ctx.resilient_parsing or _is_near(args[first], self.commands)):
+            args = [args[first]]  # too few words for a launch: click names the command that was meant
+        else:
             args = ["run", *args]
         return super().parse_args(ctx, args)
 
@@ -359,4 +363,14 @@ command(
 
 
 def main() -> None:
-    cli(prog_name="launcher")
+    try:
+        sys.exit(cli.main(prog_name="launcher", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        if isinstance(error, click.NoSuchOption) and error.ctx and error.ctx.info_name in ("exec", "ssh"):
+            click.echo("Put -- before the command to run.", err=True)
+        if "--json" in sys.argv:
+            import json
+
+            print(json.dumps({"version": 1, "exit_code": error.exit_code, "message": error.format_message()}))
+        sys.exit(error.exit_code)

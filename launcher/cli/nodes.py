@@ -26,7 +26,6 @@ def execute(
     if not command:
         raise BadInput(f"Which command? Write it after two dashes: launcher exec {name} -- nvidia-smi -L")
     context = call.context(name, bucket)
-    call.display.phase(f"Running on {context.name}")
     nodes = look.execute(
         context, [checked("COMMAND", values.text, word) for word in command], node, container, call.display.output
     )

@@ -42,6 +42,7 @@ class Invocation:
         from launcher.spec.values import cluster_name
 
         url, name = self.bucket(bucket), checked("NAME", cluster_name, name)
+        self.result = self.result or empty_result(name)
         return Context(self.google(), url, name, self.display)
 
     def bucket(self, written: str | None) -> str:
@@ -55,6 +56,14 @@ class Invocation:
         """The answer, for people. With --json, `result` stands in its place."""
         if not self.as_json:
             self.display.answer(text)
+
+
+def empty_result(name: str | None) -> dict[str, Any]:
+    """What --json prints for a command that fails before it has a run to show."""
+    unknown: dict[str, Any] = dict.fromkeys(["zone", "provisioning", "seconds_to_capacity"])
+    return (
+        {"name": name, "state": "blocked"} | unknown | {key: [] for key in ("attempts", "skipped", "nodes", "warnings")}
+    )
 
 
 def checked(label: str, read: Callable[[Any], T], value: Any) -> T:
@@ -93,9 +102,12 @@ def _outcome(work: Callable[[], int | None]) -> tuple[int, str]:
         return int(error.exit_code), str(error)
     except Interrupted:
         return int(Exit.INTERRUPTED), ""
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        return int(Exit.BAD_INPUT), f"Cannot use {error.filename}: {error.strerror}. Check that path."
     except OSError as error:
         return int(Exit.BLOCKED), f"{error}. Check the path, its permissions and the free disk space."
     except Exception:
-        return int(
-            Exit.BLOCKED
-        ), f"This is a fault in the launcher. Please report it, with these lines:\n{traceback.format_exc()}"
+        return (
+            int(Exit.BLOCKED),
+            f"This is a fault in the launcher. Please report it, with these lines:\n{traceback.format_exc()}",
+        )

@@ -1,13 +1,15 @@
 """status, logs, down, list and gc."""
 
+import contextlib
 import time
 
 from launcher.access.cluster import chosen_nodes
 from launcher.cli.runner import Invocation, checked
 from launcher.cli.summary import close_with_summary, summary
 from launcher.cli.tables import price, table
+from launcher.cloud.retry import CloudError
 from launcher.cloud.services import in_parallel
-from launcher.errors import MayBeBilling
+from launcher.errors import BadInput, MayBeBilling
 from launcher.flow import down as ending
 from launcher.flow import gc as collector
 from launcher.flow.context import Context
@@ -70,10 +72,18 @@ def logs(call: Invocation, name: str, bucket: str | None, node: int | None, foll
 
 def down(call: Invocation, name: str, bucket: str | None, project: str | None) -> None:
     context = call.context(name, bucket)
-    call.result = {"name": context.name, "state": "released"}
     close_with_summary(call, context)
     if ending.down(context, project and checked("--project", names.project_id, project)) is None:
-        call.display.note(f"{context.bucket.url} has no record of {context.name}, and nothing of it is left to remove.")
+        call.result |= {"state": "released"}
+        call.display.note(f"{context.bucket.url} has no cluster named {context.name}.{_elsewhere(context)}")
+
+
+def _elsewhere(context: Context) -> str:
+    """So that a typo in the name, or a forgotten prefix, is not taken for an all-clear."""
+    with contextlib.suppress(CloudError):
+        if others := list(all_records(context.bucket)):
+            return f" It has {', '.join(others[:10])}; `launcher list` shows which are billing."
+    return " If you launched one, check the bucket and its prefix: a cluster is found only through its own."
 
 
 def list_runs(call: Invocation, bucket: str | None) -> None:
@@ -108,6 +118,8 @@ def list_runs(call: Invocation, bucket: str | None) -> None:
 
 def gc(call: Invocation, bucket: str | None, yes: bool, project: tuple[str, ...], prune_logs: str | None) -> None:
     url = call.bucket(bucket)
+    if prune_logs is not None and prune_logs.strip().isdigit():
+        raise BadInput(f"--prune-logs needs a unit: {prune_logs}d for days, {prune_logs}h for hours.")
     age = None if prune_logs is None else checked("--prune-logs", values.duration, prune_logs)
     projects, google = [checked("--project", names.project_id, one) for one in project], call.google()
     found = collector.find_garbage(google, url, projects, call.display)
@@ -120,7 +132,7 @@ def gc(call: Invocation, bucket: str | None, yes: bool, project: tuple[str, ...]
     call.say(
         table(("NAME", "PROJECT", "RESOURCES", "AN HOUR", "WHY"), rows)
         if found
-        else "Nothing of ours is left without a live run."
+        else "Found nothing without a live run."
     )
     failures = []
     for item, entry in zip(found, entries, strict=True) if yes else ():
@@ -137,5 +149,5 @@ def gc(call: Invocation, bucket: str | None, yes: bool, project: tuple[str, ...]
         call.say(f"{'Removed' if yes else 'Found'} {count} old log objects, {size / 1e6:.1f} MB.")
     if failures:
         raise MayBeBilling("\n".join(failures))
-    if not yes and (found or age is not None):
+    if not yes and (found or call.result.get("old_logs", {}).get("objects")):
         call.say("Add --yes to remove them.")

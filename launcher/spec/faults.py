@@ -10,6 +10,15 @@ from launcher.errors import BadInput
 from launcher.spec import values
 
 _MOST_SHOWN = 30
+_OTHER_TOOLS_KEYS = {
+    **dict.fromkeys(["nodes", "num_nodes", "count"], "node_count"),
+    **dict.fromkeys(["spot", "use_spot", "preemptible"], "provisioning"),
+    **dict.fromkeys(["tpu", "tpu_type"], "accelerator_type"),
+    "region": "zone",
+    "name": "name_prefix",
+    "gpus": "gpu_count",
+    "instance_type": "machine_type",
+}
 
 
 class SpecModel(BaseModel):
@@ -38,10 +47,13 @@ def describe(error: ValidationError, model: type[BaseModel]) -> list[tuple[str, 
     """Each fault as its key and a sentence."""
     faults = []
     for item in error.errors():
-        place = [str(part) for part in item["loc"] if part != "[key]"]
+        place = [str(part) for part in item["loc"] if part != "[key]" and not isinstance(part, int)]
         if item["type"] == "extra_forbidden":
             known = _keys_at(model, place[:-1])
-            text = "is not a known key." + (values.nearest(place[-1].lower(), known) or f" Known: {', '.join(known)}.")
+            key = place[-1].lower()
+            text = "is not a known key." + (
+                values.nearest(_OTHER_TOOLS_KEYS.get(key, key), known) or f" Known: {', '.join(known)}."
+            )
         elif item["type"] == "missing":
             text = "is missing. Add it."
         else:

@@ -119,6 +119,10 @@ def _tpu_faults(infra: Infra, hardware: Hardware) -> Iterator[Fault]:
 
 def infra_warnings(infra: Infra) -> list[str]:
     warnings = []
+    if infra.max_run is not None and infra.max_run < 10:
+        warnings.append(
+            f'max_run is {infra.max_run:g} seconds, too short to boot. For hours, write "{infra.max_run:g}h".'
+        )
     if infra.zones and infra.zone and infra.zone not in infra.zones:
         warnings.append(f"zone {infra.zone} will not be tried: zones gives the exact candidates, and leaves it out.")
     if infra.runtime_version and Hardware.of(infra).machine_type:

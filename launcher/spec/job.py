@@ -114,7 +114,11 @@ def job_warnings(data: dict[str, Any], hardware: Hardware) -> list[str]:
         f"JOB has the key {key!r}, which does not steer the launcher.{hint}"
         for key in list(data)[:1000]
         if values.word(key).replace("-", "_") not in Steering.model_fields
-        and (hint := values.nearest(key, Steering.model_fields.keys() - data.keys(), 0.85))
+        and (
+            hint := values.nearest(
+                "command" if key in ("cmd", "entrypoint") else key, Steering.model_fields.keys() - data.keys(), 0.85
+            )
+        )
     ]
     tensor, pipeline, heads = (_positive(data.get(key)) for key in ("tensor_parallel", "pipeline_parallel", "heads"))
     ranks, gpus = (tensor or 1) * (pipeline or 1), hardware.nodes * hardware.gpus

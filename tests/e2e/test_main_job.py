@@ -123,3 +123,22 @@ def test_simulate_rehearses_a_fallback_without_running_the_image():
     ).expect(0)
     assert "SIMULATED" in done.err and f"{C} on-demand: won" in done.err
     assert "[1] simulated: example.com/real:1 was not run" in done.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["status"], 2, "Missing argument"),
+        (["stauts", "x", "--bucket", "b"], 2, "Did you mean 'status'"),
+        (["exec", "x", "ls", "-d"], 2, "Put -- before"),
+        (["status", "nope"], 2, "no cluster named nope"),
+        (["down", "nope"], 0, "check the bucket and its prefix"),
+        (["gc", "--prune-logs", "30"], 2, "30d for days"),
+        (["up", PROJECT, BUCKET, {"name_prefix": "x", "zone": A, "nodes": 2}], 2, "Did you mean 'node_count'"),
+        (["plan", PROJECT, BUCKET, {"name_prefix": "x", "zone": "us-centrl1-a"} | SMALL], 4, f"Did you mean '{A}'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_slip_gets_a_hint_and_one_json_value(cloud, arguments, code, words):
+    done = cloud().run("--json", *arguments).expect(code)
+    assert words in done.err and done.json["exit_code"] == code

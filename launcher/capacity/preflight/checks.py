@@ -13,6 +13,7 @@ from launcher.capacity.preflight.reservations import reserved_candidates
 from launcher.cloud.bucket import Bucket
 from launcher.cloud.services import Google
 from launcher.spec.request import Request
+from launcher.spec.values import nearest, region_of
 from launcher.store.foundation import Foundation, load_foundation
 from launcher.store.history import History
 from launcher.store.record import Candidate, Site, Skipped
@@ -115,7 +116,9 @@ def _offer_objection(candidate: Candidate, request: Request, offered: machines.O
             request.infra.model_copy(update={"zones": (), "zone": candidate.zone, "fallback": "anywhere"}),
             offered.zones or hardware.listed_zones,
         )
-        hint = f" It is in {', '.join(nearby[1:4])}." if nearby[1:] else ""
+        hint = f" Among others, it is in {', '.join(nearby[1:4])}." if nearby[1:] else ""
+        if region_of(candidate.zone) not in {region_of(zone) for zone in nearby[1:]}:
+            hint = nearest(candidate.zone, nearby[1:], 0.93) or hint
         return Objection(
             "unsupported",
             offered.refused.get(candidate.zone, f"{hardware.name} is not offered in {candidate.zone}.") + hint,

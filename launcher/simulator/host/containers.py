@@ -32,6 +32,8 @@ class Docker:
         if verb == "kill" and not (self.root / f"{target}.pid").exists():
             print(f"Error response from daemon: No such container: {target}", file=sys.stderr)
             return 1
+        if verb == "exec":
+            return subprocess.call(args[2:], env=self.settings["container_env"], cwd=self.settings["cwd"])
         if verb in ("kill", "rm"):
             self._signal(target, signal.SIGTERM if verb == "kill" else signal.SIGUSR1)
         elif verb == "logs":
