@@ -37,7 +37,12 @@ def is_a_kill_point(call):
 def trial(route, kill_at, resumes):
     """Kill once that write has landed, before its reply. Returns how many writes were seen."""
     infra, capacities, nodes = ROUTES[route]
-    with Cloud(patience=0.2, zones={zone: {"capacity": count} for zone, count in capacities.items()}) as google:
+    # The lease lapses soon, but the nodes wait their full time for a launcher to resume.
+    with Cloud(
+        patience=0.2,
+        node={"env": {"LAUNCHER_PATIENCE": "1"}},
+        zones={zone: {"capacity": count} for zone, count in capacities.items()},
+    ) as google:
         job, writes, lock = {"command": f"echo $NODE_RANK >>{google.inside.world.folder}/ran"}, [], threading.Lock()
         first = google.start_job(job, infra)
 

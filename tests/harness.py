@@ -133,7 +133,7 @@ class Cloud:
     def __init__(self, patience=None, **scenario):
         if patience:
             node = scenario.setdefault("node", {})
-            node["env"] = node.get("env", {}) | {"LAUNCHER_PATIENCE": str(patience)}
+            node["env"] = {"LAUNCHER_PATIENCE": str(patience)} | node.get("env", {})
         self.simulator = Simulator(Scenario.model_validate({"speed": 150} | scenario))
         self.inside = self.simulator.cloud
         self.scenario = self.inside.world.scenario

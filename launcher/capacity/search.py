@@ -59,7 +59,8 @@ class Search:
     def run(self, unfinished: Sequence[Attempt] = ()) -> Flight | None:
         """The winner, or None. Call `drain` next. `unfinished` are the attempts of a launcher that died."""
         for attempt in unfinished:
-            self._agenda.take(attempt.candidate, self._clock.now())
+            if attempt.outcome is None:  # one that has ended is only released; its zone gets its turn again
+                self._agenda.take(attempt.candidate, self._clock.now())
             self._fly(attempt)
         while True:
             self._step_flights()

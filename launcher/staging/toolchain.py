@@ -1,17 +1,19 @@
 """The pinned Terraform and provider, fetched from conda-forge into the user's cache on first use."""
 
-import asyncio
 import fcntl
 import json
 import os
 import platform
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from launcher.clock import patience
 from launcher.errors import BadInput, Blocked
 
 TERRAFORM_VERSION = "1.15.5"
@@ -68,17 +70,13 @@ def ensure_packages(packages: Sequence[str], prefix: Path, progress: Callable[[s
             if stamp.exists() and stamp.read_text() == wanted:
                 return
             progress(f"Fetching {', '.join(packages)} into {prefix} (first use only)")
-            asyncio.run(_install(packages, prefix))
+            fetch = [sys.executable, "-P", str(Path(__file__).with_name("fetch_packages.py")), str(prefix), *packages]
+            done = subprocess.run(fetch, capture_output=True, text=True, timeout=patience(3600), check=False)
+            if done.returncode:
+                raise OSError(done.stdout.strip()[:1000] or f"the fetch ended with code {done.returncode}")
             stamp.write_text(wanted)
-    except Exception as error:  # rattler's errors share no base class
+    except (OSError, subprocess.TimeoutExpired) as error:
         raise Blocked(
             f"Could not fetch {wanted} from conda-forge: {error}\n"
             "Check the network and the free disk space, or point LAUNCHER_CACHE at a folder that you can write."
         ) from error
-
-
-async def _install(packages: Sequence[str], prefix: Path) -> None:
-    from rattler import VirtualPackage, install, solve
-
-    records = await solve(["conda-forge"], list(packages), virtual_packages=VirtualPackage.detect())
-    await install(records, prefix, show_progress=False)

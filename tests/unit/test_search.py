@@ -80,6 +80,18 @@ def test_a_zone_that_never_answers_with_a_vm_or_an_error_times_out():
     assert outcomes(journal, None) == [(A, "timeout")] and not compute.held()
 
 
+def test_the_only_zone_is_asked_again_after_it_preempted():
+    (candidate,) = candidates = model.candidates_in([A], ["spot"])
+    compute, journal = (
+        model.Compute(model.VirtualClock(), {candidate.key: model.Group(lambda now: 2, model.STOCKOUT)}),
+        [],
+    )
+    model.Launcher(compute, candidates, Strategy(2), journal).run()
+    journal[0].outcome = "preempted"
+    assert model.Launcher(compute, candidates, Strategy(2), journal).run().attempt.number == 1
+    assert compute.peak == 2
+
+
 def test_earlier_ways_go_on_being_tried_while_a_later_one_is_queued():
     candidates = model.candidates_in([A, B], ["on-demand", "flex-start"])
     groups = {
