@@ -6,7 +6,7 @@ SKYPILOT_VERSION := 0.14.1
 
 BIN := $(CURDIR)/.venv/bin
 LAUNCHER := "$(BIN)/launcher"
-PYTEST := "$(BIN)/pytest" -q -n 4
+PYTEST := "$(BIN)/pytest" -q -n 5 --dist worksteal
 PIP := "$(BIN)/pip" install --quiet --constraint constraints.txt
 # The recipes read these from the environment, so that no value is ever parsed as shell.
 export ENV PROJECT BUCKET ZONE COMMENT

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs import blocks
-from tests.harness import NAME, REPOSITORY, SMALL, A, Running, eventually, room, tool
+from tests.harness import NAME, REPOSITORY, SMALL, A, Running, clean_environment, eventually, room, tool
 from tests.wheels import write_wheel
 
 RELAY = """#!{python}
@@ -49,7 +49,9 @@ class Sshd:
         (self.home / "ssh").chmod(0o755)
         self.env = {
             "HOME": str(self.home),
-            "PATH": os.pathsep.join([str(self.home), str(Path(tool("ssh", "ssh")).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join(
+                [str(self.home), str(Path(tool("ssh", "ssh")).parent), clean_environment()["PATH"]]
+            ),
         }
 
     def stand_in_for(self, node):
