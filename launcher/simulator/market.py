@@ -9,7 +9,7 @@ from launcher.simulator.fleet import Fleet, Vm
 from launcher.simulator.scenario import Reservation
 from launcher.simulator.wire import Json, relative
 
-AMPLE = 100_000
+AMPLE = 10**9
 
 
 class Market:

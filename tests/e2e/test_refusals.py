@@ -292,3 +292,10 @@ def test_wait_searches_in_rounds_and_history_sends_the_next_launch_to_the_winner
 def test_googles_hints_are_followed_where_it_gives_them(cloud, hint):
     google = cloud(zones=room(C), google={hint: True})
     assert google.up(SMALL).expect(0).outcomes == [(A, "stockout"), (C, "won")]
+
+
+def test_a_thousand_vms_come_in_pages_and_need_no_processes(cloud):
+    google = cloud(zones=room(B, capacity=1000))
+    nodes = google.up(SMALL | {"node_count": 1000}).expect(0).json["nodes"]
+    assert len({node["ip"] for node in nodes}) == google.state["billing"] == 1000
+    assert google.inside.guests.running == {}
