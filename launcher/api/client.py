@@ -21,7 +21,7 @@ from launcher.control.groundwork import SavedPlan as SavedPlan
 from launcher.control.groundwork import TerraformGroundwork
 from launcher.control.guard_rails import GuardRails
 from launcher.control.launch_checks import LaunchChecks
-from launcher.control.log_stream import LiveLogs
+from launcher.control.log_stream import Bookmarks, LiveLogs
 from launcher.control.narration import Narrator
 from launcher.control.owner import look_up_owner
 from launcher.control.plan import Planned as Planned
@@ -82,6 +82,7 @@ class Client:
         self.view: View | None = None
         self.went_by_marks = False  # the last `down` could not read the record
         self.interruption = threading.Event()  # another thread sets it, to the effect of a Ctrl-C
+        self.shown_logs: Bookmarks = {}  # so that an `attach` after a launch repeats no line
 
     def cluster(self, name: str, progress: Progress | None = None) -> Target:
         """For work on the nodes that changes no run, such as `exec`."""
@@ -346,7 +347,7 @@ class Client:
         """All that is printed goes through threads of its own, and is waited for only once the lease is let go."""
         progress, self.view = Unblocked(self.progress), None
         target, groundwork = self._open(name, progress)
-        groundwork.saved_plan, logs = saved_plan, LiveLogs(target)
+        groundwork.saved_plan, logs = saved_plan, LiveLogs(target, self.shown_logs)
         if is_narrated:
             target.watchers.append(Narrator(progress))
         if is_narrated and shows_logs and type(self.progress).output is not Silent.output:

@@ -3,11 +3,12 @@
 import contextlib
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from launcher.cloud.retry import CloudError
 from launcher.control.channel import Channel
-from launcher.control.channel.logs import LogReader, Piece, streams_of
+from launcher.control.channel.logs import Log, LogReader, Piece, streams_of
 from launcher.control.target import Target
 from launcher.run.facts import NodeStatus
 from launcher.run.lanes import parts
@@ -16,17 +17,20 @@ from launcher.run.view import View
 
 _ON_SOCKETS = b"Using network Socket"
 _STALE_SECONDS = 1.5  # then the loop is held up by some other call, and the statuses are read here
+Bookmarks = dict[tuple[str, frozenset[str]], Counter[Log]]  # the chunks read, by a run's folder and a set of its nodes
 
 
 class RunLogs:
-    def __init__(self, channel: Channel, only_rank: int | None = None) -> None:
+    def __init__(self, channel: Channel, only_rank: int | None = None, bookmarks: Bookmarks | None = None) -> None:
         self._channel, self._only_rank = channel, only_rank
+        self._bookmarks = {} if bookmarks is None else bookmarks
         self._readers: dict[frozenset[str], LogReader] = {}
         self._finished: set[str] = set()
 
     def reader(self, nodes: Iterable[str]) -> LogReader:
         names = list(nodes)
-        reader = self._readers.setdefault(frozenset(names), LogReader(self._channel, names, self._only_rank))
+        read = self._bookmarks.setdefault((self._channel.folder, frozenset(names)), Counter())
+        reader = self._readers.setdefault(frozenset(names), LogReader(self._channel, names, self._only_rank, read))
         reader.rerank(names)
         return reader
 
@@ -57,8 +61,8 @@ def _statuses(view: View) -> dict[str, NodeStatus]:
 class LiveLogs:
     """Shows the command's own job, from a thread: neither a slow terminal nor a long log delays a decision."""
 
-    def __init__(self, target: Target) -> None:
-        self._target, self._ended = target, threading.Event()
+    def __init__(self, target: Target, shown: Bookmarks) -> None:
+        self._target, self._shown, self._ended = target, shown, threading.Event()
         self._view: View | None = None
         self._seen_at, self._line_ends = 0.0, dict[int, bytes]()
         self._thread = threading.Thread(target=self._show, daemon=True)
@@ -81,7 +85,8 @@ class LiveLogs:
         view = self._view
         assert view and view.job
         run, job, channel = view.run, view.job, Channel(self._target.bucket_once, view.run)
-        logs, first = RunLogs(channel), max(len(job.starts) - bool(run.start or job.end), 0)
+        logs = RunLogs(channel, bookmarks=self._shown)
+        first = max(len(job.starts) - bool(run.start or job.end), 0)
         if job.is_waiting and (run.is_kept or len(run.jobs) > 1) and view.facts.statuses:
             logs.reader(node.name for node in run.nodes).skip("boot", view.facts.statuses.by_name)
         logs.pass_over(start for trial in run.trials for start in trial.job.starts if start.ended_at)

@@ -23,6 +23,8 @@ def side_by_side(
         Client(client.bucket.url, Named(client.progress, name) if names[1:] else client.progress, client.google)
         for name in names
     ]
+    for own in clients:
+        own.shown_logs = client.shown_logs
     turns, ended = threading.Semaphore(most or len(names)), list[str]()
 
     def run(own: Client, name: str) -> None:

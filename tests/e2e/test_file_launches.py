@@ -62,13 +62,16 @@ def test_an_environment_runs_the_code_that_was_reviewed(cloud, tmp_path):
         "keep": True,
     }
     for word in ("first", "second"):
-        script.write_text(f"echo {word} >>{said}")
+        script.write_text(f"echo {word} | tee -a {said}; sleep 2")
         repository.commit("train", spec)
         if word == "second":
             assert "other specs or code" in repository.env("apply").expect(4).err
         repository.env("plan").expect(0)
         repository.git("commit", "--allow-empty", "-qm", "Merge")
-        repository.env("apply").expect(0)
+        applied = repository.env("apply").expect(0)
+        logged = [line for line in (applied.out + applied.err).splitlines() if line.startswith("[0")]
+        assert f"[0] {word}" in logged and len(logged) == len(set(logged)), "it launches, then attaches"
+        assert any(line.startswith("[0 boot]") for line in logged) == (word == "first")
     assert said.read_text().split() == ["first", "second"] and google.state["peak_billing"] == 1
     repository.commit("train", spec | {"image": "python:typo"})
     assert "has no tag typo" in repository.env("plan").expect(2).err

@@ -29,10 +29,13 @@ def _kind(stream: str) -> Kind:
 
 
 class LogReader:
-    def __init__(self, channel: Channel, nodes: Sequence[str], only_rank: int | None = None) -> None:
+    def __init__(
+        self, channel: Channel, nodes: Sequence[str], only_rank: int | None = None, read: Counter[Log] | None = None
+    ) -> None:
+        """`read`: how many chunks of each log an earlier reader has read. This one counts on in it."""
         self._channel, self._only_rank = channel, only_rank
         self.rerank(nodes)
-        self._next: Counter[Log] = Counter()
+        self._next = Counter[Log]() if read is None else read
         self._offsets: dict[Log, int] = {}  # into the next chunk
 
     def rerank(self, nodes: Sequence[str]) -> None:
