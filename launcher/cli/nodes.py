@@ -134,6 +134,8 @@ def ssh_config(call: Invocation, name: str, bucket: str | None, install: bool) -
     config, hosts = host_entries.config_for(target, run, run.nodes)
     call.result = {"name": target.name, "hosts": [host.name for host in hosts], "config": config}
     call.say(config.rstrip())
+    if call.is_simulated:
+        call.display.note("The simulator tunnels no SSH: used as they are, these entries would ask the real Google.")
     if install:
         changed = host_entries.install(run.request.cluster.stem, config)
         call.display.note(

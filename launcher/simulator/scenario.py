@@ -173,6 +173,20 @@ class Node(Part):
     denied: list[Literal["storage", "compute", "tpu", "secretmanager"]] = []
     has_docker: bool = True
 
+    @field_validator("torch")
+    @classmethod
+    def _as_a_probe_reports(cls, torch: dict[str, Any] | str | None) -> dict[str, Any] | str | None:
+        if not isinstance(torch, dict) or not torch or "error" in torch:
+            return torch
+        if "version" not in torch:
+            raise ValueError('needs a `version`, as in {"version": "2.7.1", "cuda": "12.8"}')
+        if torch.get("cuda") and not re.search(r"\d", str(torch["cuda"])):
+            raise ValueError('`cuda` must be a version, such as "12.8", or null for a CPU-only build')
+        built = torch.get("architectures") or []
+        if not isinstance(built, list) or not all(isinstance(name, str) for name in built):
+            raise ValueError('`architectures` must be a list, such as ["sm_90"]')
+        return torch
+
 
 class Scenario(Part):
     speed: PositiveFloat = 1

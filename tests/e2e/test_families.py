@@ -188,4 +188,4 @@ def test_doctor_and_top_look_at_a_cluster_that_is_up(cloud, monkeypatch):
     assert [finding["check"] for finding in findings] == ["gpus", "torch", "gpus", "torch", "all-reduce"]
     assert "GB/s of bus bandwidth over gloo, 2 ranks" in findings[-1]["message"]
     shown = google.run("top", NAME).expect(0).out
-    assert shown.count("no workload") == 2 and "0%" not in shown
+    assert shown.count("no workload") == 2 and "0%" not in shown and "- / 22 " in shown, "an L4's GiB"

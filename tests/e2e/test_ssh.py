@@ -154,7 +154,8 @@ def test_ssh_waits_for_a_new_key_and_follows_the_vms_own_os_login_setting(cloud,
     assert "Permission denied" not in login.wait().expect(1).err and ran.read_text() == "once\n"
 
     node.metadata["enable-oslogin"] = "TRUE"
-    assert "User user_example_com" in google.run("ssh-config", NAME, env=sshd.env).expect(0).out
+    entries = google.run("ssh-config", NAME, env=sshd.env).expect(0)
+    assert "User user_example_com" in entries.out and "would ask the real Google" in entries.err
 
 
 @pytest.mark.slow

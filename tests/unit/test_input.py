@@ -13,7 +13,7 @@ from launcher.spec import names, values
 from launcher.spec.reader import MAX_BYTES, read_bytes, read_file
 from launcher.spec.request import RUN_FORMS, parse_arguments
 from launcher.spec.tpu import parse_tpu
-from tests.harness import REPOSITORY
+from tests.harness import REPOSITORY, launcher
 
 JOB, INFRA = ((REPOSITORY / "examples/original" / name).read_text().strip() for name in ("job.json", "infra.json"))
 SAVED = {
@@ -107,6 +107,22 @@ def test_a_terminals_line_breaks():
 )
 def test_loose_values(keys):
     assert_clean(parse(infra=infra_with(**keys)))
+
+
+@pytest.mark.parametrize(
+    ("torch", "cause"),
+    [
+        ({"cuda": "12.4"}, "needs a `version`"),
+        ({"version": "2.5.1", "cuda": "new"}, "`cuda` must be a version"),
+        ({"version": "2.5.1", "cuda": "12.4", "architectures": [90]}, "`architectures` must be a list"),
+        ("2.5.1", "node.torch"),
+    ],
+)
+def test_a_scenarios_torch_that_no_probe_could_report_is_refused(torch, cause, tmp_path):
+    (tmp_path / "scenario.json").write_text(json.dumps({"node": {"torch": torch}}))
+    infra = {"name_prefix": "a", "zone": "us-central1-a", "machine_type": "g2-standard-4"}
+    said = launcher("check", "my-project", "local", "gs://b", {}, infra, f"--simulate={tmp_path}/scenario.json")
+    assert cause in said.expect(2).err
 
 
 def test_aliases():

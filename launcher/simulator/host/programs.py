@@ -17,6 +17,15 @@ else:
 ROOT = Path(os.environ["NODE_ROOT"])
 SETTINGS: dict[str, Any] = json.loads((ROOT / "settings.json").read_text())
 GPUS = max(SETTINGS["gpus"] - SETTINGS["missing_gpus"], 0)
+GPU_MIB = {
+    "nvidia-l4": 23034,
+    "nvidia-tesla-a100": 40960,
+    "nvidia-a100-80gb": 81920,
+    "nvidia-h100-80gb": 81559,
+    "nvidia-h100-mega-80gb": 81559,
+    "nvidia-h200-141gb": 143771,
+    "nvidia-b200": 183359,
+}
 
 
 def install_stand_in(path: Path) -> None:
@@ -51,7 +60,7 @@ def nvidia_smi(args: list[str]) -> int:
             "compute_cap": SETTINGS["family"]["architecture"] / 10,
             "ecc.errors.uncorrected.volatile.total": SETTINGS["ecc_errors"],
             "memory.used": 0,
-            "memory.total": 81559,
+            "memory.total": GPU_MIB.get(SETTINGS["family"]["gpu_type"], 81559),  # a user's catalog may add one
             "utilization.gpu": 0,
         }
         print(", ".join(str(facts[name]) for name in str(query).split(",")))
