@@ -14,21 +14,13 @@ from launcher.run.effects import Provide
 from launcher.run.facts import Facts, Provisions
 from launcher.run.step import Decision, step
 from launcher.run.supervisor import USD_PER_HOUR
-from launcher.store.hooks import hook_for
 from tests.world import World
-from tests.world.commands import A, B, Command, request_for
+from tests.world.commands import A, B, request_for
 from tests.world.compute import Zone
-from tests.world.courier import HOOK_URL
+from tests.world.nights import WAITING, fill, heard, night
 from tests.world.rules import RECORD
 from tests.world.schedules import damage
 from tests.world.stories import LONG, UP, ended, launch, starts
-
-WAITING = {"wait": 3000}
-HOOK = hook_for(HOOK_URL)
-
-
-def fill(world, until, offer="sp"):
-    world.compute.zones = {f"{zone}/{offer}": Zone(lambda at: 9 * (at > until)) for zone in (A, B)}
 
 
 def handed_over(world, job="20 succeeded", infra=None, **options):
@@ -44,25 +36,6 @@ def in_charge(world):
 
 def until_nothing_bills(world, limit=2000):
     world.run_until(lambda: not (world.compute.vms or world.supervisors.vms), limit)
-
-
-def night(world, **options):
-    """Every zone is full at first, and the job is preempted once."""
-    fill(world, until=40)
-    command = launch(world, "30 succeeded", WAITING, wait=False, supervise=True, detach=True, hook=HOOK, **options)
-
-    def preempt_once_it_runs():
-        if starts(world):
-            world.compute.preempt(everything=True)
-        elif world.time < 300:
-            world.at(world.time + 10, preempt_once_it_runs)
-
-    preempt_once_it_runs()
-    return command
-
-
-def heard(world):
-    return [notice.id.split()[0] for *_, notice in world.posted]
 
 
 def test_it_waits_recovers_and_cleans_up_with_no_command(world):
@@ -411,44 +384,3 @@ def test_it_looks_less_often_while_nothing_changes():
     calls = process.calls
     world.wait(100)
     assert process.calls - calls < 120
-
-
-def survives(blow):
-    world = World(slowness=15)
-    blow(world, command := night(world))
-    world.run_until(lambda: command.has_ended)
-    world.wait(400)
-    world.rules.at_the_end()
-    assert not (world.compute.vms_on or world.supervisors.vms)
-    assert ended(world.start("attach")) == (0, "succeeded")
-    world.rules.after_the_last_down()
-    assert {"won", "end"} <= set(heard(world)) and not (world.compute.groups or world.supervisors.vms)
-    return world
-
-
-@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.slow)])
-def test_killed_at_every_write_it_ends_the_run_and_each_message_arrives(stride):
-    calls = []
-    with pytest.MonkeyPatch.context() as patch:
-        call = Command.call
-        patch.setattr(
-            Command,
-            "call",
-            lambda self, *rest: (self.verb == "supervise" and calls.append(rest[1])) or call(self, *rest),
-        )
-        survives(lambda *_: None)
-    writes = [number for number, kind in enumerate(calls, 1) if kind in ("write", "delete", "resize")]
-    assert len(writes) > 40
-    for number in writes[::stride]:
-        for fate in ("dies", "dies-after"):
-            world = survives(lambda world, _: world.supervisors.fates.append({number: fate}))  # noqa: B023
-            assert f"-supervisor: {fate}" in str(world.history)
-            assert len(world.supervisors.every) == 1 and "lost" in heard(world)
-
-
-@pytest.mark.parametrize("stride", [23, pytest.param(2, marks=pytest.mark.slow)])
-def test_its_vm_may_be_deleted_at_any_time(stride):
-    for second in range(3, 150, stride):
-        survives(
-            lambda world, _, at=second: world.at(at, lambda: [*map(world.supervisors.delete, world.supervisors.on)])
-        )
