@@ -1,9 +1,9 @@
 """Writes the references that follow from the code. `make docs` runs it, and a test fails when they are stale."""
 
-import copy
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -17,6 +17,7 @@ from launcher.spec.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
 _GENERATED = re.compile(r"(?s)(<!-- generated: ([-\w]+) -->\n).*?(<!-- end -->)")
+_MOST_NAMED = 4  # a meaning that more commands share is the option's usual one
 
 
 def keys_table(model: type[BaseModel]) -> str:
@@ -31,31 +32,35 @@ def keys_table(model: type[BaseModel]) -> str:
     return "\n".join(rows)
 
 
-def short_help(command: click.Command, context: click.Context) -> str:
-    """Without --json and --help, which all have. The options that a launch shares with `run` are only named."""
-    options = [param for param in command.params if isinstance(param, click.Option)]
-    of_run = [param.get_help_record(context) for param in cli.commands["run"].params]
-    is_like_run = command.name != "run" and any(option.name == "simulate" for option in options)
-    shared = [
-        one for one in options if is_like_run and one.name != "as_json" and one.get_help_record(context) in of_run
-    ]
-    brief = copy.copy(command)
-    brief.params = [param for param in command.params if param.name != "as_json" and param not in shared]
-    brief.add_help_option = False
-    names = ", ".join(f"`{max(option.opts, key=len)}`" for option in shared)
-    return f"```text\n{brief.get_help(context)}\n```" + f"\n\nAs for `run`: {names}." * bool(shared)
+def commands_under(group: click.Group, parent: click.Context) -> Iterator[click.Context]:
+    for name, command in group.commands.items():
+        context = click.Context(command, parent, name)
+        yield from commands_under(command, context) if isinstance(command, click.Group) else [context]
 
 
 def commands_reference() -> str:
-    def walk(group: click.Group, parent: click.Context) -> Iterator[str]:
-        for name, command in group.commands.items():
-            context = click.Context(command, parent, name, terminal_width=100)
-            if isinstance(command, click.Group):
-                yield from walk(command, context)
-            else:
-                yield f"### {context.command_path}\n\n{short_help(command, context)}"
+    """A row for each command, and one for each option, however many commands take it."""
+    commands = [("Command", "Does", "Options"), ("---",) * 3]
+    takers: dict[tuple[str, str, str], list[str]] = {}
+    for context in commands_under(cli, click.Context(cli, None, "")):
+        command, path, names = context.command, context.command_path.strip(), []
+        for option in command.params:
+            record = option.get_help_record(context)
+            if record and isinstance(option, click.Option) and option.name != "as_json":
+                names.append(max(option.opts, key=len))
+                takers.setdefault((names[-1], *record), []).append(path)
+        usage = " ".join([path, *command.collect_usage_pieces(context)[1:]])
+        commands.append((f"`{usage}`", command.get_short_help_str(200), " ".join(f"`{name}`" for name in names)))
+    meanings, options = Counter(name for name, *_ in takers), [("Option", "Meaning"), ("---",) * 2]
+    for (name, written, meaning), paths in sorted(takers.items(), key=lambda item: item[0][0].lstrip("-").lower()):
+        is_exception = meanings[name] > 1 and len(paths) <= _MOST_NAMED
+        whose = f" of {', '.join(f'`{path}`' for path in paths)}" * is_exception
+        options.append((f"`{written}`{whose}", meaning))
+    return f"{table(commands)}\n\n{table(options)}"
 
-    return "\n\n".join(walk(cli, click.Context(cli, None, "launcher")))
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
 
 
 def module_reference(folder: Path) -> str:
