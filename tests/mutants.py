@@ -43,7 +43,9 @@ _PYTEST = [
     "-p",
     "no:hypothesispytest",
 ]
-_HANG_SECONDS = 20  # for one test
+# A test hangs once it takes this much longer than with every guard in place. A fixed time would let a busy machine
+# pass a slow test off as one that noticed.
+_HANG_SECONDS, _HANG_FACTOR = 20, 10
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,14 @@ class Witnesses:
 
 class Only:
     def __init__(self, tests):
-        self._order = {test: place for place, test in enumerate(tests)}
+        self._seconds = tests
 
     def pytest_collection_modifyitems(self, items):
         items[:] = sorted(
-            (item for item in items if item.nodeid in self._order), key=lambda item: self._order[item.nodeid]
+            (item for item in items if item.nodeid in self._seconds), key=lambda item: self._seconds[item.nodeid]
         )
+        for item in items:
+            item.add_marker(pytest.mark.timeout(_HANG_SECONDS + _HANG_FACTOR * self._seconds[item.nodeid]))
 
 
 def find_witnesses(all_guards):
@@ -120,7 +124,7 @@ def find_witnesses(all_guards):
         if (child := os.fork()) == 0:
             witnesses = Witnesses(all_guards)
             code = pytest.main([*_PYTEST, *TESTS], [witnesses])
-            json.dump({n: sorted(tests, key=witnesses.seconds.get) for n, tests in witnesses.found.items()}, file)
+            json.dump({n: {t: witnesses.seconds[t] for t in tests} for n, tests in witnesses.found.items()}, file)
             file.flush()
             os._exit(code)
         if os.waitpid(child, 0)[1]:
@@ -139,7 +143,7 @@ def is_noticed(case):
         # The condition is still worked out, since it may bind a name.
         rewrite(guard.path, lambda line: line == guard.line and f"[(TEST), {guard.removed_as}][1]")
         files = sorted({test.partition("::")[0] for test in tests})
-        os._exit(pytest.main([*_PYTEST, f"--timeout={_HANG_SECONDS}", *files], [Only(tests)]))
+        os._exit(pytest.main([*_PYTEST, *files], [Only(tests)]))
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == pytest.ExitCode.TESTS_FAILED
 
 
@@ -152,7 +156,7 @@ def main(only):
             _FUNCTIONS[thing.__code__.co_filename].append(thing)
     all_guards = list(guards())
     witnesses = find_witnesses(all_guards)
-    cases = [(g, witnesses.get(n, [])) for n, g in enumerate(all_guards) if not only or any(o in str(g) for o in only)]
+    cases = [(g, witnesses.get(n, {})) for n, g in enumerate(all_guards) if not only or any(o in str(g) for o in only)]
     survivors = []
     gc.freeze()  # or each child would copy every page as it collects
     with multiprocessing.Pool() as pool:
