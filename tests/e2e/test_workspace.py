@@ -85,7 +85,9 @@ def test_the_edit_loop_on_kept_machines(cloud, tmp_path):
     assert "[1] bdog" in inside.expect(0).out
     assert "[0 setup] got" in third.wait().expect(0).err and third.wait().json["warnings"] == []
 
-    fourth = launch("--setup-again", "--fresh-output", command='ls "$LAUNCHER_OUTPUT_DIR"; exit 3').expect(1)
+    # Only node 0 fails: a failure on node 1 could end the job before node 0 has begun it.
+    lists = 'ls "$LAUNCHER_OUTPUT_DIR"; test $NODE_RANK = 1'
+    fourth = launch("--setup-again", "--fresh-output", command=lists).expect(1)
     assert "[0 setup] got" in fourth.err and "[0] done-1" in fourth.err and "] rank-0" not in fourth.err
     assert fourth.json["failed_in"] == "job" and "rank-0" in stored(google)
 
