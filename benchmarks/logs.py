@@ -59,14 +59,22 @@ def _output(code: str, nodes: int, meters: list[Meter]) -> Iterator[bytes]:
         succeed(process)
 
 
+def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A read may end in the middle of a line."""
+    rest = b""
+    for block in blocks:
+        *whole, rest = (rest + block).split(b"\n")
+        yield from whole
+
+
 def _delays(name: str, nodes: int, is_in_step: bool = False) -> list[str]:
     meters: list[Meter] = []
     with tempfile.TemporaryDirectory() as folder:
         code = IN_STEP.format(nodes=nodes, folder=folder, ticks=TICKS) if is_in_step else TICKS
         delays = sorted(
             time.time() - float(at)
-            for data in _output(code, nodes, meters)
-            for at in re.findall(rb"tick (\d+\.\d+)\n", data)
+            for line in _lines(_output(code, nodes, meters))
+            for at in re.findall(rb"tick (\d+\.\d+)$", line)
         )
     timing = f"{delays[len(delays) // 2]:.1f} s median, {delays[-1]:.1f} s worst"
     return [name, f"{len(delays)} of {20 * nodes} lines", timing, *(f"{m.megabytes:.0f} MB" for m in meters)]
