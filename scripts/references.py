@@ -20,16 +20,21 @@ _GENERATED = re.compile(r"(?s)(<!-- generated: ([-\w]+) -->\n).*?(<!-- end -->)"
 _MOST_NAMED = 4  # a meaning that more commands share is the option's usual one
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
 def keys_table(model: type[BaseModel]) -> str:
-    rows = ["| Key | Meaning | Values |", "|---|---|---|"]
+    rows = []
     schema = model.model_json_schema()["properties"]
     for name, field in model.model_fields.items():
         listed = re.search(r'"enum": (\[[^]]*\])', json.dumps(schema[name]))
         choices = ", ".join(f"`{value}`" for value in json.loads(listed[1]) if isinstance(value, str)) if listed else ""
         default = {True: "on", False: "off"}[field.default] if isinstance(field.default, bool) else field.default
         shown = f"; default `{default}`" if choices and default and isinstance(default, str) else ""
-        rows.append(f"| `{name}` | {field.description}{' Required.' * field.is_required()} | {choices}{shown} |")
-    return "\n".join(rows)
+        rows.append((f"`{name}`", f"{field.description}{' Required.' * field.is_required()}", choices + shown))
+    return table(("Key", "Meaning", "Values"), rows)
 
 
 def commands_under(group: click.Group, parent: click.Context) -> Iterator[click.Context]:
@@ -40,7 +45,7 @@ def commands_under(group: click.Group, parent: click.Context) -> Iterator[click.
 
 def commands_reference() -> str:
     """A row for each command, and one for each option, however many commands take it."""
-    commands = [("Command", "Does", "Options"), ("---",) * 3]
+    commands = []
     takers: dict[tuple[str, str, str], list[str]] = {}
     for context in commands_under(cli, click.Context(cli, None, "")):
         command, path, names = context.command, context.command_path.strip(), []
@@ -51,16 +56,12 @@ def commands_reference() -> str:
                 takers.setdefault((names[-1], *record), []).append(path)
         usage = " ".join([path, *command.collect_usage_pieces(context)[1:]])
         commands.append((f"`{usage}`", command.get_short_help_str(200), " ".join(f"`{name}`" for name in names)))
-    meanings, options = Counter(name for name, *_ in takers), [("Option", "Meaning"), ("---",) * 2]
+    meanings, options = Counter(name for name, *_ in takers), []
     for (name, written, meaning), paths in sorted(takers.items(), key=lambda item: item[0][0].lstrip("-").lower()):
         is_exception = meanings[name] > 1 and len(paths) <= _MOST_NAMED
         whose = f" of {', '.join(f'`{path}`' for path in paths)}" * is_exception
         options.append((f"`{written}`{whose}", meaning))
-    return f"{table(commands)}\n\n{table(options)}"
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)
+    return "\n\n".join([table(("Command", "Does", "Options"), commands), table(("Option", "Meaning"), options)])
 
 
 def module_reference(folder: Path) -> str:
@@ -68,7 +69,7 @@ def module_reference(folder: Path) -> str:
         found = re.findall(rf'(?ms)^{kind} "(\w+)" {{\n(.*?)^}}', (folder / file).read_text())
         return [(name, json.loads(re.findall(r'description += (".*")', body)[0]), body) for name, body in found]
 
-    rows = ["| Variable | Meaning | Type | Default |", "|---|---|---|---|"]
+    variables = []
     for name, description, body in entries("variable", "variables.tf"):
         kind = re.findall(r"(?s)  type += (.*?)\n  (?:default|validation)|  type += (.*)", body)[0]
         fields = re.findall(r"(\w+) += ", "".join(kind))
@@ -76,10 +77,10 @@ def module_reference(folder: Path) -> str:
             f"{{{', '.join(fields)}}}" + ")" * "".join(kind).partition("{")[0].count("(") if fields else ""
         )
         default = re.search(r"(?m)^  default += (.*)", body)
-        rows.append(f"| `{name}` | {description} | `{shape}` | {f'`{default[1]}`' if default else 'required'} |")
-    rows += ["", "| Output | Meaning |", "|---|---|"]
-    return "\n".join(
-        rows + [f"| `{name}` | {description} |" for name, description, _ in entries("output", "outputs.tf")]
+        variables.append((f"`{name}`", description, f"`{shape}`", f"`{default[1]}`" if default else "required"))
+    outputs = [(f"`{name}`", description) for name, description, _ in entries("output", "outputs.tf")]
+    return "\n\n".join(
+        [table(("Variable", "Meaning", "Type", "Default"), variables), table(("Output", "Meaning"), outputs)]
     )
 
 
