@@ -157,7 +157,7 @@ class Roles(Part):
         for role in roles or []:
             if role not in tables().roles:
                 (nearest,) = difflib.get_close_matches(role, tables().roles, n=1, cutoff=0)
-                raise ValueError(f"the simulator's role tables lack {role}. The nearest that they have is {nearest}")
+                raise ValueError(f"the simulator's role tables lack {role!r}. The nearest that they have is {nearest}")
         return roles
 
 

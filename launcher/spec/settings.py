@@ -85,7 +85,7 @@ def _sweep(value: Any) -> Any:
     if isinstance(value, dict):
         return value
     pairs = _pairs('VARIABLE=A,B or VARIABLE=\'["A", "B"]\'; in a file, as VARIABLE: [A, B]')(value)
-    return {variable: _listed(variable, written) for variable, written in pairs.items()}
+    return {variable: _listed(values.text(variable), written) for variable, written in pairs.items()}
 
 
 def _listed(variable: str, written: str) -> Any:
@@ -104,7 +104,7 @@ def _trial_values(value: Any) -> tuple[str, ...]:
     if value in (None, "", []):
         raise ValueError("has no values, so there would be no trial. List some, or drop the variable")
     if isinstance(value, str) and "," in value:
-        raise ValueError(f"could be one value or several. Write a list: [{value[:40]}]")
+        raise ValueError(f"could be one value or several. Write a list: [{values.text(value)[:40]}]")
     listed = values.one_or_more(value)
     if len(listed) > MAX_TRIALS:
         raise ValueError(f"has {len(listed)} values, and the limit is {MAX_TRIALS} trials. Split the sweep")

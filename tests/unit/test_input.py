@@ -10,6 +10,7 @@ from launcher.errors import BadInput
 from launcher.gitops.environment import read_environment
 from launcher.simulator.scenario import Scenario
 from launcher.spec import names, values
+from launcher.spec.launch import read_launch
 from launcher.spec.reader import MAX_BYTES, read_bytes, read_file
 from launcher.spec.request import RUN_FORMS, parse_arguments
 from launcher.spec.tpu import parse_tpu
@@ -214,6 +215,17 @@ def test_a_jobs_own_text_is_never_altered(tmp_path):
 def test_what_is_ambiguous_is_refused_by_name(arguments, words):
     with pytest.raises(BadInput, match=re.escape(words)):
         parse(**arguments)
+
+
+@pytest.mark.parametrize("sweep", ["L\udcff=1,", "L\udcff=[1", {"LR": "1,\udcff"}], ids=ascii)
+def test_a_byte_that_is_not_text_is_named_even_beside_another_fault(sweep):
+    with pytest.raises(BadInput, match="--sweep.*which is not text"):
+        read_launch(["p", "i", "gs://b", JOB, INFRA], RUN_FORMS, {"sweep": sweep})
+
+
+def test_a_scenarios_role_that_is_not_text_is_shown_escaped():
+    with pytest.raises(ValueError, match=re.escape(r"lack 'roles/viewer\udcff'")):
+        Scenario(roles={"user": ["viewer\udcff"]})
 
 
 def test_shifted_and_split_arguments_are_explained():
