@@ -219,7 +219,7 @@ def test_what_is_ambiguous_is_refused_by_name(arguments, words):
 
 @pytest.mark.parametrize("sweep", ["L\udcff=1,", "L\udcff=[1", {"LR": "1,\udcff"}], ids=ascii)
 def test_a_byte_that_is_not_text_is_named_even_beside_another_fault(sweep):
-    with pytest.raises(BadInput, match="--sweep.*which is not text"):
+    with pytest.raises(BadInput, match=r"--sweep.*which is not text"):
         read_launch(["p", "i", "gs://b", JOB, INFRA], RUN_FORMS, {"sweep": sweep})
 
 
